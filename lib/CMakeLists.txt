@@ -1,0 +1,26 @@
+# launch_library(NAME SOURCES ... [USES libraries of ours] [PRIVATE others])
+function(launch_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  add_library(launch_${name} STATIC ${ARG_SOURCES})
+  list(TRANSFORM ARG_USES PREPEND launch_)
+  target_include_directories(launch_${name} PUBLIC "${PROJECT_SOURCE_DIR}/lib")
+  target_link_libraries(launch_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})
+  set_property(GLOBAL APPEND PROPERTY LAUNCH_LIBRARIES launch_${name})
+endfunction()
+
+# launch_embed(TARGET NAME FILE): `#include "NAME.inc"` gives the file's text as a string literal.
+function(launch_embed target name file)
+  file(READ "${file}" text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+  set(out "${CMAKE_CURRENT_BINARY_DIR}/${name}.inc")
+  file(WRITE "${out}.new" "R\"embedded(${text})embedded\"\n")
+  file(COPY_FILE "${out}.new" "${out}" ONLY_IF_DIFFERENT)
+  target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+endfunction()
+
+foreach(folder base os job cli topology plan supervise output store payload rpc rendezvous preload
+        inspect report agent)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,35 @@
+# Finds the dependencies, and names the package that brings one that is missing.
+
+function(launch_missing what debian conda)
+  message(FATAL_ERROR "launch needs ${what}, which was not found. "
+                      "Install ${debian} (Debian, Ubuntu) or ${conda} (conda-forge).")
+endfunction()
+
+macro(launch_require name debian conda)
+  find_package(${name} ${ARGN} QUIET)
+  if(NOT ${name}_FOUND)
+    launch_missing(${name} ${debian} ${conda})
+  endif()
+endmacro()
+
+find_package(Threads REQUIRED)
+launch_require(Boost "libboost1.81-dev or later" libboost-devel 1.81 CONFIG)
+launch_require(CLI11 libcli11-dev cli11 CONFIG)
+launch_require(nlohmann_json nlohmann-json3-dev nlohmann_json 3.11 CONFIG)
+launch_require(fmt libfmt-dev fmt CONFIG)
+launch_require(spdlog libspdlog-dev spdlog CONFIG)
+
+find_path(HWLOC_INCLUDE_DIR hwloc.h)
+find_library(HWLOC_LIBRARY hwloc)
+if(NOT HWLOC_INCLUDE_DIR OR NOT HWLOC_LIBRARY)
+  launch_missing(hwloc libhwloc-dev libhwloc)
+endif()
+add_library(hwloc::hwloc UNKNOWN IMPORTED)
+set_target_properties(hwloc::hwloc PROPERTIES IMPORTED_LOCATION "${HWLOC_LIBRARY}"
+                      INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
+
+# Boost.Process is headers alone up to 1.85, and a library from then on.
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  set(Boost_USE_STATIC_LIBS ON)
+  launch_require(Boost libboost-process-dev libboost-devel CONFIG COMPONENTS process)
+endif()

@@ -1,0 +1,11 @@
+# Each native benchmark is one file, built by scripts/bench as bench_<name>.
+get_property(libraries GLOBAL PROPERTY LAUNCH_LIBRARIES)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_custom_target(benchmarks)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL "${source}")
+  target_link_libraries(bench_${name} PRIVATE ${libraries})
+  target_link_options(bench_${name} PRIVATE -Wl,--as-needed)
+  add_dependencies(benchmarks bench_${name})
+endforeach()

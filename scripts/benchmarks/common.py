@@ -1,0 +1,42 @@
+"""What the benchmarks share: the programs under test, timing, and Markdown tables."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
+LAUNCH = [str(BUILD / "launch"), "--python", sys.executable]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+
+
+def wall_time(command: Sequence[str], env: Mapping[str, str] | None = None) -> float:
+    """Seconds from start to exit, with the output thrown away."""
+    quiet = subprocess.DEVNULL
+    start = time.perf_counter()
+    subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, check=True)
+    return time.perf_counter() - start
+
+
+def medians(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Takes the measures in turn, so that a noisy moment falls on all of them alike."""
+    samples: dict[str, list[float]] = {name: [] for name in measures}
+    for _ in range(rounds):
+        for name, measure in measures.items():
+            samples[name].append(measure())
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def pss_mib(pids: Iterable[int]) -> float:
+    """The memory of some processes, with each shared page split among its users."""
+    lines = [line for pid in pids for line in Path(f"/proc/{pid}/smaps_rollup").open()]
+    return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
