@@ -1,0 +1,92 @@
+#include "os/net.hpp"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <climits>
+
+namespace launch::os {
+namespace {
+
+union Address {
+  sockaddr any;
+  sockaddr_in v4;
+  sockaddr_in6 v6;
+  sockaddr_storage room;
+};
+
+void set_option(const Fd& socket, int level, int option, int value) {
+  ::setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+}  // namespace
+
+Fd listen_tcp(const std::string& address, int port) {
+  Address where{.room = {}};
+  socklen_t size = sizeof where.v4;
+  if (::inet_pton(AF_INET, address.c_str(), &where.v4.sin_addr) == 1) {
+    where.v4.sin_family = AF_INET;
+    where.v4.sin_port = htons(port);
+  } else if (::inet_pton(AF_INET6, address.c_str(), &where.v6.sin6_addr) == 1) {
+    where.v6.sin6_family = AF_INET6;
+    where.v6.sin6_port = htons(port);
+    size = sizeof where.v6;
+  } else {
+    errno = EINVAL;
+    return {};
+  }
+  Fd socket(::socket(where.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) return {};
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
+  if (where.any.sa_family == AF_INET6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  // The kernel cuts the backlog to its own limit.
+  if (::bind(socket.get(), &where.any, size) != 0 || ::listen(socket.get(), INT_MAX) != 0)
+    return {};
+  return socket;
+}
+
+int local_port(int socket) {
+  Address where{.room = {}};
+  socklen_t size = sizeof where;
+  ::getsockname(socket, &where.any, &size);
+  return ntohs(where.any.sa_family == AF_INET6 ? where.v6.sin6_port : where.v4.sin_port);
+}
+
+Acceptor::Acceptor(Loop& loop, Fd listener, std::function<void(Fd)> on_connection)
+    : listener_(std::move(listener)),
+      watch_(loop, listener_.get()),
+      retry_(loop),
+      on_connection_(std::move(on_connection)) {
+  watch_.when_readable([this] { accept(); });
+}
+
+Fd Acceptor::take() {
+  return Fd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+void Acceptor::drop_waiting() {
+  while (take()) {
+  }
+}
+
+void Acceptor::accept() {
+  constexpr int kPerTurn = 64;  // a flood of connections must not starve the loop
+  for (int i = 0; i < kPerTurn; ++i) {
+    Fd connection = take();
+    if (connection) {
+      on_connection_(std::move(connection));
+    } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+      // The listener stays readable, so waiting on it would spin.
+      return retry_.start(100ms, [this] { accept(); });
+    } else {
+      break;
+    }
+  }
+  watch_.when_readable([this] { accept(); });
+}
+
+}  // namespace launch::os

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "os/fd.hpp"
+#include "os/loop.hpp"
+
+namespace launch::os {
+
+/// Listens on a numeric IPv4 or IPv6 address ("::" takes both kinds); port 0 picks a free one.
+/// Empty, with errno set, on failure.
+Fd listen_tcp(const std::string& address, int port);
+
+int local_port(int socket);
+
+/// Hands over each connection to a listening socket, non-blocking and with Nagle's delay off.
+class Acceptor {
+ public:
+  Acceptor(Loop& loop, Fd listener, std::function<void(Fd)> on_connection);
+
+  int fd() const { return listener_.get(); }
+
+  /// Closes the connections that have arrived but were not handed over yet.
+  void drop_waiting();
+
+ private:
+  Fd take();
+  void accept();
+
+  Fd listener_;
+  Watch watch_;
+  Timer retry_;
+  std::function<void(Fd)> on_connection_;
+};
+
+}  // namespace launch::os
