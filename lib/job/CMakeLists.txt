@@ -1,0 +1,1 @@
+launch_library(job SOURCES validate.cpp USES base)

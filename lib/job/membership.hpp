@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+namespace launch::job {
+
+/// This launcher's place in the job, for one attempt.
+struct Membership {
+  int attempt = 0;   ///< rises with every new world, on all nodes alike
+  int restarts = 0;  ///< the attempts that a failure caused: TORCHELASTIC_RESTART_COUNT
+  int launcher = 0;  ///< this launcher's index; the first prints the summary
+  int launchers = 1;
+  int group_rank = 0;  ///< the host's index, which is `launcher` unless hosts run several
+  int group_size = 1;
+  int first_rank = 0;  ///< RANK of this launcher's first rank
+  int world_size = 1;
+  std::string run_id;
+  std::string master_addr;
+  int master_port = 0;
+};
+
+}  // namespace launch::job

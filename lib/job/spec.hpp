@@ -1,0 +1,155 @@
+#pragma once
+
+#include <csignal>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/time.hpp"
+
+/// What the user asked for, whichever of flags, variables, job file and scheduler said it.
+namespace launch::job {
+
+constexpr int kMaxRanksPerNode = 8192;
+constexpr int kMaxNodes = 65536;
+
+struct ProgramSpec {
+  std::string name;  ///< a script, a module or an executable
+  std::vector<std::string> args;
+  bool module = false;
+  bool no_python = false;
+  bool run_path = false;
+  std::optional<std::string> python;
+};
+
+struct RankCount {
+  enum class Kind { kFixed, kAuto, kGpu, kCpu, kXpu };
+  Kind kind = Kind::kFixed;
+  int fixed = 1;
+};
+
+enum class Bind { kAuto, kNone, kCore, kL3, kNuma, kSocket };
+enum class NumaBinding { kNode, kSocket, kExclusive, kCoreComplex };
+
+/// This launcher is one of several tasks that a scheduler put on the node, and runs one rank.
+struct TaskSlot {
+  int index = 0;  ///< its LOCAL_RANK
+  int count = 1;  ///< its LOCAL_WORLD_SIZE
+};
+
+struct PlacementSpec {
+  RankCount nproc;
+  std::optional<int> threads;  ///< none is `auto`
+  Bind bind = Bind::kAuto;
+  std::optional<NumaBinding> numa_binding;
+  std::optional<std::string> gpus;  ///< the list as it was typed
+  std::optional<int> gpus_per_rank;
+  bool virtual_local_rank = false;
+  std::optional<std::string> topology_file;
+  std::optional<TaskSlot> task_slot;
+};
+
+enum class Backend { kStatic, kC10d, kEtcd, kEtcdV2 };
+enum class StoreHost { kLauncher, kRank0 };
+
+/// An empty optional means that the user gave no value.
+struct RendezvousSpec {
+  bool standalone = false;
+  int min_nodes = 1;
+  int max_nodes = 1;
+  Backend backend = Backend::kStatic;
+  std::optional<std::string> endpoint;  ///< as typed; for etcd, a list
+  std::optional<std::string> run_id;
+  std::map<std::string, std::string> conf;
+  std::optional<int> node_rank;
+  std::optional<std::string> master_addr;
+  std::optional<int> master_port;
+  std::optional<std::string> local_addr;
+  std::optional<std::string> token_file;
+  StoreHost store = StoreHost::kLauncher;
+  /// Set by a scheduler that runs several launchers on a host: the ranks' GROUP_RANK and
+  /// GROUP_WORLD_SIZE, which then differ from `node_rank` and `max_nodes`.
+  std::optional<std::pair<int, int>> host_slot;
+};
+
+struct RestartPolicy {
+  int max_restarts = 0;
+  std::set<int> no_restart_on;
+};
+
+struct SupervisionSpec {
+  RestartPolicy restarts;
+  Duration shutdown_timeout = 30s;
+  Duration blame_timeout = 10s;
+  std::optional<Duration> timeout;
+  std::optional<Duration> exit_timeout;
+  std::optional<Duration> hang_timeout;
+  std::optional<Duration> startup_timeout;
+  std::set<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
+  std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";  ///< as ranks are told it
+  std::optional<std::string> health_check;
+  /// The scheduler may signal every process of the step itself, as scancel does.
+  bool scheduler_signals_ranks = false;
+};
+
+/// torchrun's choice of streams, for all ranks or by local rank: 1 is stdout and 2 is stderr.
+struct StreamChoice {
+  int all = 0;
+  std::map<int, int> by_rank;
+
+  int of(int local_rank) const {
+    const auto found = by_rank.find(local_rank);
+    return found != by_rank.end() ? found->second : all;
+  }
+  bool any() const { return all != 0 || !by_rank.empty(); }
+};
+
+struct OutputSpec {
+  std::optional<std::string> log_dir;
+  StreamChoice redirects;
+  StreamChoice tee;
+  std::optional<std::set<int>> local_ranks_filter;
+  std::vector<std::string> stdout_filters;
+  std::vector<std::string> stderr_filters;
+  std::optional<std::string> prefix_template;
+  bool label = false;
+  std::optional<int> stdin_rank = 0;
+};
+
+struct PayloadSource {
+  std::string name;  ///< in capitals
+  std::string path;  ///< "-" is standard input
+};
+
+struct PayloadSpec {
+  std::vector<PayloadSource> sources;
+  bool via_file = false;
+};
+
+struct PreloadSpec {
+  bool enabled = false;
+  std::vector<std::string> modules;  ///< empty: work them out from the script
+};
+
+struct JobSpec {
+  ProgramSpec program;
+  std::string role = "default";
+  std::vector<std::pair<std::string, std::string>> env;  ///< `${rank}` not yet expanded
+  std::vector<int> passed_fds;
+  std::optional<int> parent_fd;
+  PlacementSpec placement;
+  RendezvousSpec rendezvous;
+  SupervisionSpec supervision;
+  OutputSpec output;
+  PayloadSpec payloads;
+  PreloadSpec preload;
+  std::optional<std::string> report_file;
+  std::optional<std::string> junit_file;
+  bool dry_run = false;
+  bool json = false;
+};
+
+}  // namespace launch::job

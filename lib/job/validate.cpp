@@ -1,0 +1,56 @@
+#include "job/validate.hpp"
+
+#include <set>
+
+#include "base/error.hpp"
+
+namespace launch::job {
+namespace {
+
+void refuse_if(bool wrong, const char* message) {
+  if (wrong) throw usage_error("{}", message);
+}
+
+void validate_payloads(const PayloadSpec& payloads) {
+  std::set<std::string> names;
+  const PayloadSource* reads_stdin = nullptr;
+  for (const auto& source : payloads.sources) {
+    if (!names.insert(source.name).second) {
+      throw usage_error("payload {} is given twice; names are compared in capitals", source.name);
+    }
+    if (source.path != "-" && source.path != "/dev/stdin") continue;
+    if (reads_stdin != nullptr) {
+      throw usage_error("payloads {} and {} both read standard input; give one a file or <(...)",
+                        reads_stdin->name, source.name);
+    }
+    reads_stdin = &source;
+  }
+}
+
+}  // namespace
+
+void validate(const JobSpec& spec) {
+  const auto& program = spec.program;
+  refuse_if(program.name.empty(), "no program to run; try: launch --nproc 2 train.py");
+  refuse_if(program.module && program.no_python && !program.run_path,
+            "-m runs a Python module, so it cannot go with --no-python");
+  refuse_if(program.module && program.run_path,
+            "-m names a module and --run-path a file; give one of them");
+  refuse_if(program.python && program.no_python && !program.run_path,
+            "--python has no effect with --no-python; give one of them");
+  refuse_if(spec.json && !spec.dry_run,
+            "--json prints the plan, so it needs --dry-run; for the outcome use --report FILE");
+  refuse_if(spec.placement.topology_file && !spec.dry_run,
+            "--topology describes another machine, so it needs --dry-run");
+  refuse_if(spec.supervision.startup_timeout && !spec.supervision.hang_timeout,
+            "--startup-timeout is the first allowance of --hang-timeout; give that too");
+  refuse_if(spec.rendezvous.standalone && spec.rendezvous.min_nodes > 1,
+            "--standalone runs one node, but --nnodes asks for more; drop one of them");
+  const auto& output = spec.output;
+  const bool filters = !output.stdout_filters.empty() || !output.stderr_filters.empty();
+  refuse_if(filters && !output.tee.any(),
+            "the duplicate filters copy from what --tee shows; add --tee 3");
+  validate_payloads(spec.payloads);
+}
+
+}  // namespace launch::job

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "job/spec.hpp"
+#include "os/fd.hpp"
+
+namespace launch::payload {
+
+constexpr std::uint64_t kMaxSize = 1ULL << 40;
+
+/// Bytes that every rank reads and none can change.
+struct Payload {
+  std::string name;
+  std::string path;  ///< opening it gives a reader its own offset
+  os::Fd fd;         ///< for pread and mmap
+  std::uint64_t size = 0;
+  bool in_memory = false;
+};
+
+/// The job's payloads on this node. Everything here throws Error.
+class Payloads {
+ public:
+  /// Files, where they are used, go in `folder`, whose owner removes it.
+  Payloads(std::string folder, bool via_file);
+
+  /// Reads each source to its end. It runs before the loop does, so it watches `interrupt_fd`
+  /// itself and calls `on_interrupt`, which may throw, whenever that is readable.
+  void load(const std::vector<job::PayloadSource>& sources, int interrupt_fd,
+            const std::function<void()>& on_interrupt);
+
+  /// Starts a payload of about `size` bytes, refusing one that cannot fit.
+  Payload begin(const std::string& name, std::uint64_t size) const;
+  /// Touches the draft alone, so it may run on another thread.
+  static void append(Payload& draft, std::string_view bytes);
+  void seal(Payload draft);
+
+  const std::vector<Payload>& all() const { return sealed_; }
+
+  /// LAUNCH_PAYLOAD_<NAME> for each.
+  Environment variables() const;
+
+ private:
+  std::string folder_;
+  bool via_file_;
+  std::vector<Payload> sealed_;
+};
+
+}  // namespace launch::payload

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "job/command.hpp"
+#include "job/membership.hpp"
+#include "job/spec.hpp"
+#include "plan/placement.hpp"
+
+namespace launch::plan {
+
+struct RankPlan {
+  int rank = 0;
+  Seat seat;
+  std::vector<std::string> argv;
+  Environment env;  ///< all that the launcher sets, the seat's variables included
+};
+
+/// One attempt on this node. `--dry-run` prints this very value, and the agent carries it out.
+struct Plan {
+  std::vector<RankPlan> ranks;
+  std::vector<std::string> reasons;
+  std::vector<std::string> warnings;
+};
+
+/// Variables that name files of the running job, by local rank. A dry run has none.
+using FileVariables = std::function<Environment(int local_rank)>;
+
+Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
+               const job::Membership& membership, const Environment& inherited,
+               const FileVariables& files = {});
+
+/// NAME=VALUE entries for exec: `set` over `inherited`, less the launcher's secrets.
+std::vector<std::string> merge_environment(const Environment& inherited, const Environment& set);
+
+}  // namespace launch::plan

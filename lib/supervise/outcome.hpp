@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+/// What happened in an attempt. Times are seconds since the epoch, so that hosts can compare them.
+namespace launch::supervise {
+
+/// What a rank said went wrong, in its error file or at the end of its output.
+struct Complaint {
+  std::string message;      ///< one line, such as "ValueError: bad batch"
+  double time = 0;          ///< when it appeared
+  bool about_peer = false;  ///< it says no more than "my peer went away"
+  std::string error_file;   ///< the JSON that @record wrote, if it did
+};
+
+struct RankResult {
+  int rank = 0;
+  int local_rank = 0;
+  int pid = 0;
+  std::string host;
+  std::optional<int> status;  ///< its own, or 128 + signal; none if it could not be reaped
+  int signal = 0;
+  bool told_to_stop = false;  ///< it was still running when we stopped the attempt
+  bool killed_by_us = false;  ///< it died of a signal that we sent
+  double started_at = 0;
+  double ended_at = 0;
+  std::uint64_t peak_memory = 0;
+  std::optional<Complaint> complaint;
+  std::string out_of_memory;  ///< what the cgroup's counters show, if they explain a SIGKILL
+  std::string last_lines;     ///< printable text; kept only where it may be shown
+  std::string log_folder;     ///< empty unless it has logs that outlive the job
+};
+
+/// Why an attempt was stopped, other than for a rank's failure.
+enum class Cause {
+  kSignal,          ///< the launcher was told to stop
+  kTimeout,         ///< --timeout
+  kExitTimeout,     ///< --exit-timeout
+  kHang,            ///< --hang-timeout, or a file timer
+  kConsoleClosed,   ///< our standard output lost its reader
+  kRestartRequest,  ///< launch ctl restart; spends no restart
+  kLauncherError,   ///< ranks could not be started, or the launcher cannot go on
+  kNodeLost,        ///< spends no restart; the cluster decides whether enough nodes are left
+  kNodeJoined,      ///< the job grows; spends no restart
+};
+
+struct Interruption {
+  Cause cause = Cause::kLauncherError;
+  int exit_code = 0;        ///< the job's, if it ends here
+  std::string message;      ///< one line
+  std::string detail;       ///< more lines, such as stacks
+  std::optional<int> rank;  ///< the rank at fault, if there is one
+  std::string host;         ///< of that rank; otherwise where this arose
+  double time = 0;
+};
+
+/// One launcher's account of an attempt, given once none of its processes is left.
+struct NodeResult {
+  int attempt = 0;
+  std::vector<RankResult> ranks;
+  /// Only what arose on this node, or what the cluster adds on behalf of a lost one.
+  std::vector<Interruption> interruptions;
+};
+
+/// What one launcher tells the others at once, ahead of its result.
+enum class Alarm {
+  kRankDone,   ///< a rank exited 0, which starts --exit-timeout
+  kSuspicion,  ///< a rank failed for want of a peer: let the culprit speak
+  kStop,       ///< stop your ranks
+};
+
+struct RootCause {
+  std::optional<int> rank;
+  std::string host;
+  std::string reason;    ///< a fixed word, listed in docs/reference.md
+  std::string message;   ///< one line: the exception, or what happened
+  std::string headline;  ///< the summary's first line
+  std::string detail;    ///< the rank's last lines, or stacks
+  bool certain = true;
+};
+
+/// What the job remembers from one attempt to the next.
+struct Ledger {
+  int restarts = 0;
+  int quick_failures = 0;  ///< attempts in a row that failed at once
+};
+
+/// The judgement on an attempt. Every node gets the same one.
+struct Verdict {
+  int attempt = 0;
+  bool restart = false;
+  Duration delay{};   ///< before the restart
+  int exit_code = 0;  ///< the job's, if it ends here
+  Ledger ledger;      ///< as it stands after this attempt
+  std::optional<RootCause> root_cause;
+  std::vector<RankResult> ranks;  ///< by rank; whole on the first node, perhaps partial on others
+};
+
+}  // namespace launch::supervise
