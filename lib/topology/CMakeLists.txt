@@ -1,0 +1,1 @@
+launch_library(topology SOURCES cgroup.cpp USES base os)
