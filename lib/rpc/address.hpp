@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace launch::rpc {
+
+/// A host, by name or by number, and a port.
+struct Endpoint {
+  std::string host;
+  int port = 0;
+
+  /// "node1:29400" or "[::1]:29400".
+  std::string text() const;
+  bool operator==(const Endpoint&) const = default;
+};
+
+/// Reads HOST, HOST:PORT, an IPv6 address, or one in brackets with or without :PORT.
+std::optional<Endpoint> parse_endpoint(std::string_view text, int default_port);
+
+/// An IPv4 or IPv6 address and a port.
+class Address {
+ public:
+  Address(const sockaddr* address, socklen_t size);
+
+  /// Nothing if the host is a name.
+  static std::optional<Address> numeric(const Endpoint& endpoint);
+  /// Nothing unless it is a connected IP socket.
+  static std::optional<Address> near_end(int socket);
+  static std::optional<Address> far_end(int socket);
+
+  /// An IPv4 peer of an IPv6 socket is shown as plain IPv4.
+  Endpoint endpoint() const;
+  bool is_loopback() const;
+  /// Whether it is one of this machine's own. Sends nothing.
+  bool is_local() const;
+
+  const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t size_;
+};
+
+}  // namespace launch::rpc
