@@ -31,6 +31,7 @@ struct RankResult {
   double ended_at = 0;
   std::uint64_t peak_memory = 0;
   std::optional<Complaint> complaint;
+  std::string expired_timer;  ///< the file timer on whose behalf we signalled it
   std::string out_of_memory;  ///< what the cgroup's counters show, if they explain a SIGKILL
   std::string last_lines;     ///< printable text; kept only where it may be shown
   std::string log_folder;     ///< empty unless it has logs that outlive the job

@@ -1,0 +1,124 @@
+#include "supervise/blame.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/format.hpp"
+#include "base/signal_names.hpp"
+#include "base/text.hpp"
+#include "supervise/evidence.hpp"
+
+namespace launch::supervise {
+namespace {
+
+using Ranks = std::vector<const RankResult*>;
+
+bool complaint_explains(const RankResult& rank) {
+  return rank.complaint && (rank.signal == 0 || rank.signal == SIGABRT || rank.killed_by_us);
+}
+
+// A traceback comes before the exit, and a slow clean-up can put seconds between the two.
+double failure_time(const RankResult& rank) {
+  return complaint_explains(rank) ? std::min(rank.complaint->time, rank.ended_at) : rank.ended_at;
+}
+
+template <typename Test>
+Ranks earliest_first(const std::vector<RankResult>& ranks, const Test& test) {
+  Ranks found;
+  for (const auto& rank : ranks) {
+    if (test(rank)) found.push_back(&rank);
+  }
+  std::stable_sort(found.begin(), found.end(),
+                   [](auto* a, auto* b) { return failure_time(*a) < failure_time(*b); });
+  return found;
+}
+
+Blame name(const RankResult& rank, const char* reason, const std::string& what, int exit_code) {
+  return {.cause = {.rank = rank.rank,
+                    .host = rank.host,
+                    .reason = reason,
+                    .message = what,
+                    .headline = sformat("rank {} on {} {}", rank.rank, rank.host, what),
+                    .detail = rank.last_lines},
+          .exit_code = exit_code,
+          .time = failure_time(rank)};
+}
+
+Blame name_culprit(const RankResult& rank) {
+  const int status = rank.killed_by_us ? 1 : rank.status.value_or(1);
+  if (!rank.out_of_memory.empty()) {
+    return name(rank, "out_of_memory", "ran out of memory: " + rank.out_of_memory, status);
+  }
+  if (!rank.expired_timer.empty()) {
+    return name(rank, "hang", sformat("overran its timer '{}'", rank.expired_timer), status);
+  }
+  const std::string killed = "was killed by " + signal_name(rank.signal);
+  if (complaint_explains(rank)) {
+    const std::string how = rank.killed_by_us || !rank.status ? "failed"
+                            : rank.signal != 0                ? killed
+                                                              : sformat("exited {}", status);
+    Blame blame = name(rank, "exception", how + ": " + rank.complaint->message, status);
+    blame.cause.message = rank.complaint->message;
+    return blame;
+  }
+  if (rank.signal == 0) return name(rank, "exit", sformat("exited {}", status), status);
+  const bool sent = rank.signal == SIGKILL || rank.signal == SIGTERM || rank.signal == SIGINT;
+  return name(rank, "signal", killed + (sent ? ", which launch did not send" : ""), status);
+}
+
+// Only victims spoke, so the best that is left is who did not.
+Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks) {
+  const Ranks left = earliest_first(
+      ranks, [&](const RankResult& rank) { return rank.status == 0 && !rank.told_to_stop; });
+  const Ranks silent = earliest_first(
+      ranks, [](const RankResult& rank) { return rank.told_to_stop && !rank.complaint; });
+  const Ranks& suspects = left.empty() ? silent : left;
+  const int status = victim.status.value_or(1);
+  Blame blame = name_culprit(victim);
+  if (suspects.size() == 1) {
+    const char* what = left.empty()
+                           ? "is the likely cause: the others lost it, and it gave no reason"
+                           : "is the likely cause: it exited 0 while others needed it";
+    blame = name(*suspects[0], "suspect", what, status);
+    blame.cause.detail += sformat("(rank {} said: {})\n", victim.rank, victim.complaint->message);
+  } else {
+    std::vector<int> numbers;
+    for (const auto* suspect : suspects) numbers.push_back(suspect->rank);
+    blame.cause.reason = "peer_lost";
+    blame.cause.headline = sformat(
+        "rank {} on {} was first to lose a peer; the cause is unknown{}", victim.rank, victim.host,
+        numbers.empty() ? ""
+                        : sformat(" ({} {})", format_ranks(numbers),
+                                  left.empty() ? "gave no reason" : "exited 0"));
+  }
+  blame.cause.certain = false;
+  blame.firsthand = false;
+  blame.time = failure_time(victim);
+  return blame;
+}
+
+}  // namespace
+
+std::optional<Blame> blame(const std::vector<RankResult>& ranks) {
+  // A rank that we stopped has a complaint only if it made it before then.
+  const Ranks culprits = earliest_first(ranks, [](const RankResult& rank) {
+    return rank.status && fate_of(rank) == Fate::kFailure && !rank.killed_by_us &&
+           (!rank.told_to_stop || rank.complaint);
+  });
+  if (!culprits.empty()) return name_culprit(*culprits[0]);
+
+  const Ranks victims = earliest_first(ranks, [](const RankResult& rank) {
+    return !rank.told_to_stop && fate_of(rank) == Fate::kVictim;
+  });
+  if (victims.empty()) return std::nullopt;
+
+  const Ranks cut_short = earliest_first(ranks, [](const RankResult& rank) {
+    return rank.told_to_stop && rank.complaint && !rank.complaint->about_peer;
+  });
+  if (cut_short.empty()) return infer_from(*victims[0], ranks);
+  Blame found = name_culprit(*cut_short[0]);
+  if (found.exit_code == 0) found.exit_code = 1;
+  return found;
+}
+
+}  // namespace launch::supervise

@@ -1,0 +1,139 @@
+#include "supervise/judge.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "supervise/blame.hpp"
+
+namespace launch::supervise {
+namespace {
+
+// Long enough to cover importing a framework, which is where a broken script fails.
+constexpr double kQuickFailureSeconds = 20;
+constexpr Duration kFirstBackoff = 250ms;
+constexpr Duration kLongestBackoff = 30s;
+
+// A scheduler that signals every process kills ranks a moment before the launcher hears of it.
+constexpr double kSignalSkewSeconds = 1;
+
+const char* reason_of(Cause cause) {
+  switch (cause) {
+    case Cause::kSignal:
+      return "stopped";
+    case Cause::kTimeout:
+      return "timeout";
+    case Cause::kExitTimeout:
+      return "exit_timeout";
+    case Cause::kHang:
+      return "hang";
+    case Cause::kConsoleClosed:
+      return "console_closed";
+    case Cause::kRestartRequest:
+      return "restart_requested";
+    case Cause::kNodeLost:
+      return "node_lost";
+    case Cause::kNodeJoined:
+      return "node_joined";
+    case Cause::kLauncherError:
+      break;
+  }
+  return "launcher_error";
+}
+
+bool restarts_for_free(Cause cause) {
+  return cause == Cause::kRestartRequest || cause == Cause::kNodeLost ||
+         cause == Cause::kNodeJoined;
+}
+
+bool ends_job(Cause cause) {
+  return !restarts_for_free(cause) && cause != Cause::kHang;
+}
+
+// Whether the interruption, rather than the rank, is what happened first.
+bool outranks(const Interruption& interruption, const Blame& blame) {
+  if (!blame.firsthand || interruption.cause == Cause::kNodeLost) return true;
+  const double skew = interruption.cause == Cause::kSignal ? kSignalSkewSeconds : 0;
+  return interruption.time <= blame.time + skew;
+}
+
+RootCause root_cause_of(const Interruption& interruption) {
+  return {.rank = interruption.rank,
+          .host = interruption.host,
+          .reason = reason_of(interruption.cause),
+          .message = interruption.message,
+          .headline = interruption.message,
+          .detail = interruption.detail,
+          .certain = interruption.cause != Cause::kHang || interruption.rank.has_value()};
+}
+
+bool failed_quickly(const std::vector<RankResult>& ranks, double failed_at) {
+  return ranks.empty() || failed_at - ranks[0].started_at < kQuickFailureSeconds;
+}
+
+// The first restart is immediate.
+Duration backoff(int quick_failures) {
+  if (quick_failures < 2) return {};
+  return std::min(kFirstBackoff * (1 << std::min(quick_failures - 2, 10)), kLongestBackoff);
+}
+
+}  // namespace
+
+Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& policy,
+              Ledger ledger) {
+  Verdict verdict{.ledger = ledger};
+  std::vector<Interruption> interruptions;
+  for (const auto& result : results) {
+    verdict.attempt = std::max(verdict.attempt, result.attempt);
+    verdict.ranks.insert(verdict.ranks.end(), result.ranks.begin(), result.ranks.end());
+    interruptions.insert(interruptions.end(), result.interruptions.begin(),
+                         result.interruptions.end());
+  }
+  std::sort(verdict.ranks.begin(), verdict.ranks.end(),
+            [](const auto& a, const auto& b) { return a.rank < b.rank; });
+  const auto stopped = [](const RankResult& rank) { return rank.told_to_stop; };
+  const bool any_stopped = std::any_of(verdict.ranks.begin(), verdict.ranks.end(), stopped);
+  const auto blamed = blame(verdict.ranks);
+  if (!blamed && !any_stopped && !verdict.ranks.empty()) {
+    // The work was finished by the time a restart was called for.
+    std::erase_if(interruptions, [](const Interruption& interruption) {
+      return restarts_for_free(interruption.cause) && interruption.cause != Cause::kNodeLost;
+    });
+  }
+  if (!blamed && interruptions.empty()) {
+    if (!any_stopped) return verdict;
+    interruptions.push_back({.exit_code = exit_status::kLauncher,
+                             .message = "another node stopped the job, and gave no reason"});
+  }
+  // What ends the job matters more than what would have restarted it.
+  std::stable_sort(interruptions.begin(), interruptions.end(), [](const auto& a, const auto& b) {
+    return std::pair(restarts_for_free(a.cause), a.time) <
+           std::pair(restarts_for_free(b.cause), b.time);
+  });
+
+  const Interruption* first = interruptions.empty() ? nullptr : &interruptions.front();
+  if (first != nullptr && blamed && !outranks(*first, *blamed)) first = nullptr;
+  verdict.root_cause = first != nullptr ? root_cause_of(*first) : blamed->cause;
+  verdict.exit_code = first != nullptr ? first->exit_code : blamed->exit_code;
+
+  const auto with = [&](const auto& test) {
+    return std::find_if(interruptions.begin(), interruptions.end(),
+                        [&](const Interruption& interruption) { return test(interruption.cause); });
+  };
+  const auto signal = with([](Cause cause) { return cause == Cause::kSignal; });
+  if (signal != interruptions.end()) verdict.exit_code = signal->exit_code;
+  if (with(ends_job) != interruptions.end()) return verdict;
+
+  if (first != nullptr && restarts_for_free(first->cause)) {
+    verdict.restart = true;
+  } else if (ledger.restarts < policy.max_restarts &&
+             !policy.no_restart_on.contains(verdict.exit_code)) {
+    const bool quick = failed_quickly(verdict.ranks, first != nullptr ? first->time : blamed->time);
+    verdict.restart = true;
+    verdict.ledger = {.restarts = ledger.restarts + 1,
+                      .quick_failures = quick ? ledger.quick_failures + 1 : 0};
+    verdict.delay = backoff(verdict.ledger.quick_failures);
+  }
+  return verdict;
+}
+
+}  // namespace launch::supervise

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/time.hpp"
+#include "job/spec.hpp"
+
+/// When silence becomes a hang.
+namespace launch::supervise {
+
+struct Pulse {
+  int rank = 0;
+  std::optional<TimePoint> last_beat;
+};
+
+struct Progress {
+  TimePoint started;
+  std::optional<TimePoint> last_output;  ///< of any rank
+  std::optional<TimePoint> first_beat;   ///< of any rank; from then on output no longer counts
+  std::vector<Pulse> running;
+};
+
+struct Due {
+  TimePoint time;           ///< it is a hang if nothing happens until then
+  Duration allowance{};     ///< the limit that would have been passed
+  std::optional<int> rank;  ///< whose heartbeat is the most overdue
+};
+
+/// Needs `spec.hang_timeout`.
+Due hang_due(const Progress& progress, const job::SupervisionSpec& spec);
+
+}  // namespace launch::supervise
