@@ -1,0 +1,147 @@
+#include "store/server.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/log.hpp"
+#include "store/protocol.hpp"
+#include "store/table.hpp"
+
+namespace launch::store {
+namespace {
+
+// A client that leaves this much unread is not served until it catches up.
+constexpr std::size_t kBacklog = 1 << 20;
+
+struct Client {
+  Client(os::Loop& loop, os::Fd connection)
+      : socket(std::move(connection)), watch(loop, socket.get()) {}
+
+  bool behind() const { return output.size() - sent >= kBacklog; }
+
+  os::Fd socket;
+  os::Watch watch;
+  Parser parser;
+  std::string input;
+  std::string output;
+  std::size_t sent = 0;
+  bool paused = false;
+};
+
+// Large values pass through now and then, and must not leave every client holding their room.
+void empty_out(std::string& buffer) {
+  if (buffer.capacity() > 4096) buffer = std::string();
+  buffer.clear();
+}
+
+}  // namespace
+
+class Server::Impl {
+ public:
+  explicit Impl(os::Loop& loop) : loop_(loop), table_(make_table()) {}
+
+  void adopt(os::Fd connection, std::string_view first_bytes) {
+    const ClientId id = next_id_++;
+    clients_.try_emplace(id, loop_, std::move(connection));
+    serve(id, first_bytes);
+  }
+
+  void reset() {
+    clients_.clear();
+    table_ = make_table();
+  }
+
+ private:
+  Table make_table() {
+    return Table([this](ClientId id, std::string_view bytes) {
+      Client& client = clients_.at(id);
+      if (client.output.empty()) answered_.push_back(id);
+      client.output += bytes;
+    });
+  }
+
+  void read(ClientId id) {
+    std::array<char, 64 << 10> buffer;
+    const auto got = ::recv(clients_.at(id).socket.get(), buffer.data(), buffer.size(), 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) return drop(id);
+    serve(id, {buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(got, 0))});
+  }
+
+  void serve(ClientId id, std::string_view arrived) {
+    Client& client = clients_.at(id);
+    const bool buffered = !client.input.empty();
+    std::string_view input = buffered ? std::string_view(client.input.append(arrived)) : arrived;
+    auto result = Parser::Result::kRequest;
+    while (!client.behind() && (result = client.parser.parse(input)) == Parser::Result::kRequest) {
+      if (!table_.serve(id, client.parser.request())) {
+        result = Parser::Result::kMalformed;
+        break;
+      }
+    }
+    if (result == Parser::Result::kAmbiguous && !std::exchange(warned_, true)) {
+      log::say(
+          "a rank's torch (2.1 or older) used a store call that launch cannot serve; use --store "
+          "rank0");
+    }
+    if (result == Parser::Result::kMalformed || result == Parser::Result::kAmbiguous) {
+      log::debug("store: dropping a client that broke the protocol");
+      drop(id);
+    } else {
+      if (input.empty()) {
+        empty_out(client.input);
+      } else if (buffered) {
+        client.input.erase(0, client.input.size() - input.size());
+      } else {
+        client.input = input;
+      }
+      client.paused = client.behind();
+      if (!client.paused) client.watch.when_readable([this, id] { read(id); });
+    }
+    for (const ClientId answered : std::exchange(answered_, {})) write(answered);
+  }
+
+  void write(ClientId id) {
+    const auto found = clients_.find(id);
+    if (found == clients_.end()) return;
+    Client& client = found->second;
+    const auto sent = ::send(client.socket.get(), client.output.data() + client.sent,
+                             client.output.size() - client.sent, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) return drop(id);
+    client.sent += std::max<ssize_t>(sent, 0);
+    if (client.sent < client.output.size())
+      return client.watch.when_writable([this, id] { write(id); });
+    empty_out(client.output);
+    client.sent = 0;
+    if (client.paused) client.watch.when_writable([this, id] { serve(id, ""); });
+  }
+
+  void drop(ClientId id) {
+    table_.cancel_wait(id);
+    clients_.erase(id);
+  }
+
+  os::Loop& loop_;
+  Table table_;
+  std::unordered_map<ClientId, Client> clients_;
+  std::vector<ClientId> answered_;  ///< those with new replies to send
+  ClientId next_id_ = 0;
+  bool warned_ = false;
+};
+
+Server::Server(os::Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
+Server::~Server() = default;
+
+void Server::adopt(os::Fd connection, const std::string& first_bytes) {
+  impl_->adopt(std::move(connection), first_bytes);
+}
+
+void Server::reset() {
+  impl_->reset();
+}
+
+}  // namespace launch::store
