@@ -21,13 +21,15 @@ struct Payload {
   os::Fd fd;         ///< for pread and mmap
   std::uint64_t size = 0;
   bool in_memory = false;
+  std::uint64_t room = 0;  ///< how large it may grow
 };
 
 /// The job's payloads on this node. Everything here throws Error.
 class Payloads {
  public:
-  /// Files, where they are used, go in `folder`, whose owner removes it.
-  Payloads(std::string folder, bool via_file);
+  /// Files, where they are used, go in `folder`, whose owner removes it. `free_memory` says how
+  /// much the job may still use.
+  Payloads(std::string folder, bool via_file, std::function<std::uint64_t()> free_memory = {});
 
   /// Reads each source to its end. It runs before the loop does, so it watches `interrupt_fd`
   /// itself and calls `on_interrupt`, which may throw, whenever that is readable.
@@ -42,12 +44,19 @@ class Payloads {
 
   const std::vector<Payload>& all() const { return sealed_; }
 
+  /// A file cannot be sealed against its owner, so each attempt checks that none was changed.
+  void check_unchanged() const;
+
   /// LAUNCH_PAYLOAD_<NAME> for each.
   Environment variables() const;
 
  private:
+  void load_one(const job::PayloadSource& source, int input, int interrupt_fd,
+                const std::function<void()>& on_interrupt);
+
   std::string folder_;
   bool via_file_;
+  std::function<std::uint64_t()> free_memory_;
   std::vector<Payload> sealed_;
 };
 

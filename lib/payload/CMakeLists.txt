@@ -1,0 +1,1 @@
+launch_library(payload SOURCES payloads.cpp USES job os)
