@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "job/spec.hpp"
+#include "plan/assignment.hpp"
+#include "plan/shares.hpp"
+
+namespace launch::plan {
+
+struct Binding {
+  std::vector<Cores> shares;  ///< one for each rank, or none if the ranks are unbound
+  std::vector<std::string> reasons;
+};
+
+/// Carries out --bind, whose `core` gives each rank `threads` cores. Throws Error.
+Binding bind_ranks(job::Bind mode, const Cores& cores, const Wishes& wishes, int threads);
+
+/// Carries out --numa-binding for ranks that are `gpu_ranks` to `gpus`. Throws Error.
+Binding bind_as_torchrun(job::NumaBinding mode, const Cores& cores, const GpuAssignment& gpus,
+                         const std::vector<int>& gpu_ranks);
+
+}  // namespace launch::plan
