@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "os/loop.hpp"
+#include "os/spawn.hpp"
+#include "preload/channel.hpp"
+#include "preload/setup.hpp"
+
+namespace launch::preload {
+
+/// One run of a server, which is killed with this object. It moves to a new pid with each import
+/// (see lib/python/preload/trial.py), so it is known by its socket and its process group.
+class Process {
+ public:
+  enum class State {
+    kBusy,
+    kReady,
+    kLost,    ///< it died or went silent; another may do better
+    kRefused  ///< forking would be wrong, and would be so again
+  };
+
+  /// `setup` must outlive it. `on_change` runs from the loop, and may destroy this object.
+  /// Throws Error if the interpreter cannot be started.
+  Process(os::Loop& loop, const Setup& setup, os::Callback on_change);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  State state() const { return state_; }
+  const std::string& reason() const { return reason_; }  ///< for kLost and kRefused
+  const Preview& loaded() const { return loaded_; }
+  pid_t group() const { return group_; }
+
+  /// Makes a ready server busy until it has shown that it still answers.
+  void ping();
+
+  /// The pids of new children of ours, which run the program once each has read a byte from
+  /// `gate`, and exit at its end. Valid only if the state is still kReady afterwards.
+  std::vector<pid_t> fork(const std::vector<const os::Launch*>& launches, int gate);
+
+ private:
+  Process(os::Loop& loop, const Setup& setup, os::Callback on_change,
+          std::pair<os::Fd, os::Fd> sockets);
+
+  void listen();
+  void read_messages();
+  void handle(const Message& message);
+  void expect_word_within(Duration patience);
+  std::optional<Message> ask(const Message& request, const std::vector<int>& fds = {});
+  void end(State state, std::string reason);
+  void lose();
+
+  const Setup& setup_;
+  os::Callback on_change_;
+  Channel channel_;
+  os::Watch watch_;
+  os::Timer silence_;
+  pid_t group_ = 0;
+  State state_ = State::kBusy;
+  std::string reason_;
+  Preview loaded_;
+};
+
+}  // namespace launch::preload

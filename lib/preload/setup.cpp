@@ -1,0 +1,101 @@
+#include "preload/setup.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace launch::preload {
+namespace {
+
+Duration import_timeout(const Environment& env) {
+  const auto text = lookup_filled(env, "LAUNCH_PRELOAD_TIMEOUT");
+  if (!text) return 2min;
+  const auto timeout = parse_duration(*text);
+  if (!timeout || *timeout <= 0s) {
+    throw usage_error("LAUNCH_PRELOAD_TIMEOUT must be a duration such as 90s or 5m, not '{}'",
+                      printable(*text));
+  }
+  return *timeout;
+}
+
+std::vector<std::string> argv_of(const Settings& settings, int seat) {
+  const auto value_of = [&](std::string_view name) -> std::optional<std::string> {
+    if (name != "local_rank") return std::nullopt;
+    return std::to_string(settings.placement.seats[seat].local_rank);
+  };
+  auto argv = settings.command.head;
+  for (const auto& arg : settings.spec.program.args) argv.push_back(substitute(arg, value_of));
+  return argv;
+}
+
+Environment server_environment(const Settings& settings, const Shape& shape) {
+  Environment env = settings.env;
+  for (const auto& [name, value] : shape.common) {
+    if (name != "PYTHONPATH") env[name] = value;  // that one also leads to the stack hook
+  }
+  for (const auto& name : shape.varying) env.erase(name);
+  return env;
+}
+
+const char* name_of(job::Command::Kind kind) {
+  if (kind == job::Command::Kind::kModule) return "module";
+  return kind == job::Command::Kind::kRunPath ? "run-path" : "script";
+}
+
+void describe_terminal(const Settings& settings, Message& message) {
+  if (settings.stdout_is_terminal) message.add("terminal", "1");
+  if (settings.stderr_is_terminal) message.add("terminal", "2");
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0) ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+  message.add_numbers("window", {size.ws_row, size.ws_col});
+}
+
+}  // namespace
+
+Setup make_setup(const Settings& settings, Shape shape) {
+  Setup setup{.python = settings.command.path,
+              .argv = argv_of(settings, shape.ranks.front()),
+              .head_size = settings.command.head.size(),
+              .env = server_environment(settings, shape),
+              .import_timeout = import_timeout(settings.env)};
+  setup.args_vary = setup.argv != argv_of(settings, shape.ranks.back());
+  Message& message = setup.message;
+  message.add("python", setup.python)
+      .add_all("argv", setup.argv)
+      .add("head", std::to_string(setup.head_size))
+      .add("form", name_of(settings.command.kind))
+      .add("program", settings.spec.program.name)
+      .add_all("module", settings.spec.preload.modules)
+      .add_all("env", entries_of(setup.env))
+      .add_all("common", entries_of(shape.common))
+      .add_all("varying", {shape.varying.begin(), shape.varying.end()})
+      .add_all("stand_in", entries_of(shape.stand_ins))
+      .add("timeout", sformat("{}", to_seconds(setup.import_timeout)))
+      .add("launcher", std::to_string(::getpid()));
+  if (setup.args_vary) message.add("args_vary", "1");
+  if (shape.cpus_vary) message.add("cpus_vary", "1");
+  describe_terminal(settings, message);
+  setup.shape = std::move(shape);
+  return setup;
+}
+
+std::string misfit(const Setup& setup, const os::Launch& launch) {
+  const auto fixed = setup.args_vary ? setup.head_size : setup.argv.size();
+  if (launch.path != setup.python || launch.argv.size() != setup.argv.size() ||
+      !std::equal(setup.argv.begin(), setup.argv.begin() + fixed, launch.argv.begin())) {
+    return "a rank's command is not the one foreseen";
+  }
+  const Environment foreseen = startup_variables(setup.shape.common);
+  for (const auto& [name, value] : startup_variables(parse_environment(launch.env))) {
+    if (lookup(foreseen, name) != value) {
+      return sformat("{} counts as Python starts, and was not known by then", name);
+    }
+  }
+  return "";
+}
+
+}  // namespace launch::preload

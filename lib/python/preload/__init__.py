@@ -1,0 +1,13 @@
+"""The server behind `launch --preload`. The binary embeds these files; nothing installs them.
+
+The server is the ranks' own command, `python -u train.py`, held up in `sitecustomize` before the
+interpreter has opened the script. It imports there, and forks there. Only a rank returns, and the
+interpreter then runs the script as it always does: `__main__`, tracebacks and the exit are its own.
+
+    bootstrap, start, hook        get from `python -c` to that place
+    scan, origins, discover       decide what to import, without running anything
+    loader, trial                 import it, in steps that can be taken back
+    variables, watch, hazards     find what makes an import unfit to share
+    server, rank, renew           fork, and turn the child into a rank
+    reveal                        hand the rank each module when it asks for it
+"""

@@ -1,0 +1,204 @@
+"""Works out what to preload by following the program's imports as Python would, running none."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import os
+import warnings
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from . import scan
+from .origins import Origin, Origins
+from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+class _File(NamedTuple):
+    path: str
+    package: str  # what its relative imports start from
+    scope: scan.Scope
+    is_main: bool
+
+    def at(self, line: int) -> str:
+        return f"{os.path.basename(self.path)}:{line}"
+
+
+def _read(path: str) -> bytes:
+    archive, name = os.path.split(path)
+    if os.path.isfile(archive):
+        with zipfile.ZipFile(archive) as members:
+            return members.read(name)
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _imports_of(node: ast.AST, package: str) -> list[Import]:
+    if isinstance(node, ast.Import):
+        return [Import(alias.name) for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    try:
+        module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+    except ImportError:
+        return []
+    return [Import(module, tuple(alias.name for alias in node.names))]
+
+
+class _Walk:
+    def __init__(self, origins: Origins) -> None:
+        self.agenda = Agenda()
+        self.barrier: str | None = None  # the first change, after which nothing is preloaded
+        self.held_back: list[Import] = []
+        self._origins = origins
+        self._place = Place.TOP
+        self._seen: set[str] = set()
+        # By bare name, across files: a wrong match costs speed, and never a result.
+        self._definitions: dict[str, list[tuple[_File, ast.AST]]] = defaultdict(list)
+        self._followed: set[str] = set()
+
+    def program(self, form: str, program: str) -> None:
+        if form != "module":
+            bundle = os.path.isdir(program) or zipfile.is_zipfile(program)
+            self.agenda.main_file = os.path.join(program, "__main__.py") if bundle else program
+            self._file(self.agenda.main_file, "", is_main=True, certain=True)
+            return
+        source = self._origins.source(program)
+        if source and source.folders:
+            program += ".__main__"
+            source = self._origins.source(program)
+        for parent in lineage(program)[:-1]:
+            self._own_module(parent, certain=True)
+        if source and source.file:
+            self.agenda.main_file = source.file
+            self._file(source.file, program.rpartition(".")[0], is_main=True, certain=True)
+
+    def named_own_module(self, module: str) -> list[Step]:
+        """The installed packages at the top of one of the user's modules, in its place."""
+        apart = _Walk(self._origins)
+        apart._place = Place.NAMED
+        apart._import(Import(module), certain=True)
+        return apart.agenda.steps
+
+    def _own_module(self, module: str, certain: bool) -> None:
+        if module in self._seen:
+            return
+        self._seen.add(module)
+        source = self._origins.source(module)
+        if source and source.file:
+            package = module if source.folders else module.rpartition(".")[0]
+            self._file(source.file, package, is_main=False, certain=certain)
+
+    def _file(self, path: str, package: str, is_main: bool, certain: bool) -> None:
+        try:
+            text = _read(path)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                tree = ast.parse(text)
+        except (OSError, KeyError, SyntaxError, ValueError, RecursionError):
+            # The ranks will report it, if it is a fault.
+            self.barrier = self.barrier or f"{os.path.basename(path)} cannot be read"
+            return
+        file = _File(path, package, scan.Scope(tree), is_main)
+        self._survey(file, tree, scan.SUSPECT.search(text) is not None)
+        self._block(file, tree.body, certain)
+
+    def _survey(self, file: _File, tree: ast.Module, suspect: bool) -> None:
+        """Notes what the file may do at any time."""
+        for node in scan.statements(tree.body):
+            if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+                self._definitions[node.name].append((file, node))
+                self._followed.discard(node.name)
+            for found in _imports_of(node, file.package):
+                self.agenda.mentioned.add(package_of(found.module))
+        for change in file.scope.changes(ast.walk(tree) if suspect else ()):
+            if change.variables is None:
+                self.agenda.writes_unknown = self.agenda.writes_unknown or file.at(change.line)
+            else:
+                self.agenda.written |= change.variables
+
+    def _block(self, file: _File, body: Iterable[ast.AST], certain: bool) -> None:
+        """`certain`: these statements run, and the script has not begun its real work yet."""
+        for node in body:
+            for found in _imports_of(node, file.package):
+                self._import(found, certain)
+            self._look_for_change(file, list(scan.run_at_once(node)))
+            if isinstance(node, ast.If):
+                guard = scan.is_main_guard(node)
+                if file.is_main if guard else not scan.is_for_type_checkers(node):
+                    self._block(file, node.body, certain and guard)
+                self._block(file, node.orelse, False)
+            elif isinstance(node, ast.Try):
+                self._block(file, node.body, certain)
+                self._block(file, [*node.handlers, *node.orelse], False)
+                self._block(file, node.finalbody, certain)
+            elif not isinstance(node, _FUNCTIONS):
+                self._block(file, scan.blocks(node), certain and isinstance(node, ast.With))
+            if file.is_main and isinstance(node, (ast.For, ast.While)):
+                certain = False
+
+    def _look_for_change(self, file: _File, nodes: list[ast.AST]) -> None:
+        pending = [(file, nodes)]
+        while pending and not self.barrier:
+            file, nodes = pending.pop()
+            for change in file.scope.changes(nodes):
+                self.barrier = f"{file.at(change.line)} changes {change.what} first"
+                break
+            for name in set(file.scope.callees(nodes)) - self._followed:
+                self._followed.add(name)
+                pending += [(f, list(ast.walk(node))) for f, node in self._definitions[name]]
+
+    def _import(self, found: Import, certain: bool) -> None:
+        origin = self._origins.of_package(package_of(found.module))
+        if origin is Origin.OWN:
+            for module in found.paths():
+                self._own_module(module, certain)
+        elif origin is Origin.INSTALLED and self.barrier:
+            self.agenda.postponed.update(found.paths())
+            if certain:
+                self.held_back.append(found)
+        elif origin is Origin.INSTALLED and certain:
+            self.agenda.steps.append(Step((found,), self._place))
+
+
+def _only_named(walk: _Walk, origins: Origins, modules: list[str]) -> list[str]:
+    """Cuts the agenda down to `modules`. Returns those that a change holds back."""
+    agenda = walk.agenda
+    at_top = [path for step in agenda.steps for path in step.imports[0].paths()]
+    agenda.steps, held_back = [], []
+    order = {path: at_top.index(path) for path in at_top}
+    for module in sorted(dict.fromkeys(modules), key=lambda name: order.get(name, len(at_top))):
+        valid = all(part.isidentifier() for part in module.split("."))
+        origin = origins.of_package(package_of(module)) if valid else Origin.MISSING
+        if origin is Origin.MISSING:
+            agenda.notes.append(f"there is no module named {module}")
+        elif origin is Origin.OWN:
+            agenda.notes.append(left_out([module], "it is your own, not an installed package"))
+            agenda.steps += walk.named_own_module(module)
+        elif module in at_top:
+            agenda.steps.append(Step.of(module))
+        elif any(p in agenda.postponed and p not in at_top for p in lineage(module)):
+            held_back.append(module)
+        else:
+            agenda.steps.append(Step.of(module, Place.NAMED))
+    return held_back
+
+
+def discover(origins: Origins, form: str, program: str, modules: list[str]) -> Agenda:
+    """With `modules`, the program only decides their order, and which of them must wait."""
+    walk = _Walk(origins)
+    walk.program(form, program)
+    agenda = walk.agenda
+    if modules:
+        held_back = _only_named(walk, origins, modules)
+    else:
+        early = {package_of(step.imports[0].module) for step in agenda.steps}
+        packages = dict.fromkeys(package_of(found.module) for found in walk.held_back)
+        held_back = [package for package in packages if package not in early]
+    if held_back:
+        agenda.notes.append(left_out(held_back, str(walk.barrier)))
+    return agenda

@@ -1,0 +1,150 @@
+"""Looks at the process as a whole, for what a fork would lose, share or carry over."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+import random
+import re
+import resource
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+_DEVICE = re.compile(r"/dev/(nvidia\S*|kfd|dri/\S+|accel\S*|infiniband/\S+|neuron\S*|davinci\S*)")
+_CUDA_ERROR_NOT_INITIALIZED = 3
+_FORK_SAFE_THREADS = {"jemalloc_bg_thd"}  # jemalloc does without them in a child
+_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""  # the thread has ended
+
+
+def descriptors() -> dict[int, str]:
+    found = {}
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # the listing's own
+            found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
+    return found
+
+
+def loaded_libraries(pattern: str) -> Iterator[ctypes.CDLL]:
+    """Those already in this process whose file name starts with a match."""
+    for path in set(re.findall(rf" (/\S*/(?:{pattern})[^/\s]*)$", _text("/proc/self/maps"), re.M)):
+        with contextlib.suppress(OSError):
+            yield ctypes.CDLL(path, os.RTLD_NOLOAD)
+
+
+def _shared_memory() -> set[str]:
+    return set(re.findall(r"^\S+ .w.s .*$", _text("/proc/self/maps"), re.M))
+
+
+def _threads() -> list[str]:
+    others = (task for task in os.listdir("/proc/self/task") if int(task) != os.getpid())
+    names = (_text(f"/proc/self/task/{task}/comm").strip() for task in others)
+    return [name for name in names if name and name not in _FORK_SAFE_THREADS]
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _torch_asked_cuda() -> bool:
+    """After a fork: whether torch would refuse to use a device in this process."""
+    native = sys.modules.get("torch._C")
+    checks = [getattr(native, f"_{kind}_isInBadFork", None) for kind in ("cuda", "xpu", "mtia")]
+    return any(check() for check in checks if check)
+
+
+def _device_in_use() -> str | None:
+    for driver in loaded_libraries(r"libcuda\.so"):
+        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
+            return "initialises CUDA"
+    device = _DEVICE.search("\n".join([*descriptors().values(), _text("/proc/self/maps")]))
+    if device:
+        return f"opens {device.group()}"
+    count = getattr(sys.modules.get("torch.cuda"), "device_count", None)
+    if hasattr(count, "cache_info") and count.cache_info().currsize:  # type: ignore[union-attr]
+        return "makes torch remember the number of GPUs"
+    return None
+
+
+def _fork_fault() -> str | None:
+    """Tries a fork. Some pools, OpenBLAS's for one, end their threads in time for it."""
+    if threading.active_count() > 1:
+        return f"starts a thread ({threading.enumerate()[-1].name}), which a fork would lose"
+    if not _threads() and "torch._C" not in sys.modules:
+        return None
+    if (child := os.fork()) == 0:
+        os._exit(int(_torch_asked_cuda()))
+    if status := os.waitpid(child, 0)[1]:
+        return "initialises CUDA" if os.WIFEXITED(status) else "crashes in a forked process"
+    deadline = time.monotonic() + 2  # a thread is listed for a moment after it has been joined
+    while _threads() and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return "starts native threads, which a fork would lose" if _threads() else None
+
+
+class Resources:
+    """What a rank needs one of for itself."""
+
+    def __init__(self, owned: set[int] | None = None) -> None:
+        """Takes the open descriptors to be fine, or only the `owned` among them."""
+        self._descriptors = {k: v for k, v in descriptors().items() if not owned or k in owned}
+        self._memory = _shared_memory()
+
+    def fault(self) -> str | None:
+        if device := _device_in_use():
+            return device
+        if self._shared():
+            gc.collect()  # it may only be garbage that holds it
+        if shared := self._shared():
+            return f"{shared}, which the ranks would share"
+        return "starts a process" if _has_children() else _fork_fault()
+
+    def _shared(self) -> str | None:
+        for fd, target in descriptors().items():
+            if self._descriptors.get(fd) != target:
+                return f"keeps {target if target.startswith('/') else 'a socket or pipe'} open"
+        return "maps shared memory" if _shared_memory() - self._memory else None
+
+
+def _umask() -> int:
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
+
+
+def _root_logger() -> object:
+    logging = sys.modules.get("logging")
+    return (logging.root.level, list(logging.root.handlers)) if logging else (30, [])
+
+
+def settings(with_affinity: bool) -> dict[str, object]:
+    """What the script could see or set before its import, by what an import does to change it."""
+    return {
+        "sets a signal handler": [signal.getsignal(number) for number in signal.valid_signals()],
+        "blocks a signal": signal.pthread_sigmask(signal.SIG_BLOCK, []),
+        "starts a timer": signal.getitimer(signal.ITIMER_REAL) != (0, 0),
+        "changes the working folder": os.getcwd(),
+        "changes the umask": _umask(),
+        "changes a resource limit": [resource.getrlimit(limit) for limit in _LIMITS],
+        "changes the CPU affinity": with_affinity and os.sched_getaffinity(0),
+        "changes sys.argv": list(sys.argv),
+        "replaces a standard stream": (sys.stdin, sys.stdout, sys.stderr),
+        "configures the root logger": _root_logger(),
+        "seeds or draws from Python's generator": random.getstate(),
+    }

@@ -1,0 +1,210 @@
+"""Imports the agenda step by step, and leaves out what is unfit to share."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import shutil
+import sys
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from typing import NoReturn
+
+from . import hazards, renew, trial
+from .channel import Channel
+from .origins import Origin, Origins
+from .reveal import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
+from .setup import Setup
+from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of
+from .trial import Failure, Trial
+from .watch import Offence, Watch
+
+# What a package imports only once it is used: building any optimizer pulls in torch._dynamo.
+LAZY = {"torch": "torch._dynamo"}
+
+# These are sure to be left out, and their trial would import torch only to throw it away.
+BUILT_ON = dict.fromkeys(
+    ["lightning", "lightning_fabric", "pytorch_lightning", "torchmetrics"], "torch"
+)
+
+_STATEMENT = compile("__import__(module, fromlist=names)", IMPORTER, "exec")
+
+
+def _is_loaded(found: Import) -> bool:
+    module = sys.modules.get(found.module)
+    return module is not None and all(name in vars(module) for name in found.names)
+
+
+class Loader:
+    def __init__(self, setup: Setup, channel: Channel, origins: Origins, agenda: Agenda) -> None:
+        self.loads: list[Load] = []
+        self.modules: list[str] = []
+        self.notes = list(agenda.notes)
+        self.generators: list[weakref.ref[random.Random]] = []
+        self._setup = setup
+        self._channel = channel
+        self._origins = origins
+        self._agenda = agenda
+        self._queue: deque[Step] = deque()
+        self._unfit: set[str] = set()
+        self._dangerous: set[str] = set()
+        self._barred = False  # by a left-out module that changes the environment
+
+    def run(self) -> None:
+        for step in self._agenda.steps:
+            base = BUILT_ON.get(package_of(step.imports[0].module))
+            if base and self._origins.of_package(base) is Origin.INSTALLED:
+                self._queue.append(Step.of(base, step.place, quiet=True))
+            self._queue.append(step)
+        self._work_through_queue()
+        if not self._setup.modules and not self._barred:
+            self._queue += self._lazy_steps()
+            self._work_through_queue()
+
+    def _lazy_steps(self) -> Iterator[Step]:
+        for package, module in LAZY.items():
+            if (
+                package in sys.modules
+                and module not in sys.modules
+                and self._origins.source(module)
+            ):
+                if where := self._agenda.writes_unknown:
+                    self.notes.append(left_out([module], f"{where} may set a variable for it"))
+                else:
+                    yield Step.of(module, Place.LAZY)
+
+    def _work_through_queue(self) -> None:
+        while self._queue:
+            step = self._queue.popleft()
+            imports = tuple(i for i in step.imports if self._unfit.isdisjoint(lineage(i.module)))
+            step = Step(imports, step.place, step.quiet)
+            if not all(map(_is_loaded, imports)):
+                self._channel.send("progress")
+                outcome = trial.begin(self._setup, self._channel)
+                if isinstance(outcome, Failure):
+                    self._recover(step, outcome)
+                    continue
+                self._attempt(step, outcome)
+            for found in imports:
+                name = package_of(found.module) if step.quiet else found.module
+                if name not in self.modules:
+                    self.modules.append(name)
+
+    def _attempt(self, step: Step, this: Trial) -> None:
+        """Runs in the child, and returns only if the step is fit to share."""
+
+        def fail() -> NoReturn:
+            for path in watch.temporaries:
+                shutil.rmtree(path, ignore_errors=True)
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+            if renew.TEMPLATES in watch.started:
+                renew.TemplateFolder()
+            this.fail(self._describe_failure(step, watch))
+
+        watch = Watch(self._setup, self._origins, *self._off_limits(step), fail)
+        baseline = Baseline()
+        with this.capturing_output():
+            resources = hazards.Resources()
+            settings = hazards.settings(self._setup.cpus_vary)
+            try:
+                with watch.watching():
+                    for found in step.imports:
+                        exec(_STATEMENT, {"__name__": "__main__", **found._asdict()})
+                watch.offences = watch.offences or self._inspect(watch, resources, settings)
+            except BaseException as error:
+                text = "".join(str(error).strip().splitlines()[:1])[:200]
+                watch.offences.append(Offence(f"raises {type(error).__name__}: {text}"))
+            if watch.offences:
+                fail()
+        self.generators += watch.generators
+        roots = self._roots(step, baseline)
+        self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
+
+    def _off_limits(self, step: Step) -> tuple[dict[str, str], dict[str, str]]:
+        variables = dict.fromkeys(self._setup.varying, "")
+        modules = dict.fromkeys(self._dangerous, ", which cannot be preloaded")
+        if step.place is Place.LAZY:
+            variables = {**dict.fromkeys(self._agenda.written, ", which you set"), **variables}
+        if step.place is not Place.TOP:
+            modules.update(dict.fromkeys(self._agenda.postponed, ", which has to wait"))
+        return variables, modules
+
+    def _inspect(
+        self, watch: Watch, resources: hazards.Resources, before: dict[str, object]
+    ) -> list[Offence]:
+        after = hazards.settings(self._setup.cpus_vary)
+        changed = next((what for what in before if before[what] != after[what]), None)
+        fault = resources.fault() or changed or renew.generator_fault()
+        return [Offence(fault)] if fault else list(watch.leftovers())
+
+    def _roots(self, step: Step, baseline: Baseline) -> list[str]:
+        """The new modules that the program itself will ask for."""
+        new = sys.modules.keys() - baseline.modules
+        roots = set(self._agenda.mentioned & new)
+        for found in step.imports:
+            fresh = [path for path in found.paths() if path in new]
+            roots.update(path for path in fresh if path.rpartition(".")[0] not in fresh)
+        return sorted(root for root in roots if not self._is_standard(root))
+
+    def _is_standard(self, module: str) -> bool:
+        return self._origins.of_package(package_of(module)) is Origin.STANDARD
+
+    def _describe_failure(self, step: Step, watch: Watch) -> Failure:
+        unfit = {package_of(m) for offence in watch.offences for m in offence.modules}
+        if not step.quiet or len({package_of(i.module) for i in step.imports}) == 1:
+            unfit.add(package_of(step.imports[0].module))
+        writes = (w for w in watch.writes if w.variable not in HARMLESS_VARIABLES)
+        write = next((w for w in writes if package_of(w.module) in unfit), None)
+
+        # A module moves to the end of sys.modules as it finishes, so dependencies come first there.
+        groups: dict[str, list[Import]] = {name: [] for name in sys.modules if "." not in name}
+        for name in dict.fromkeys(watch.started[: write.position if write else None]):
+            if name in sys.modules and package_of(name) not in unfit:
+                groups.get(package_of(name), []).append(Import(name))
+        dependencies = tuple(
+            tuple(imports)
+            for package, imports in groups.items()
+            if imports and self._origins.of_package(package) is Origin.INSTALLED
+        )
+        return Failure(watch.offences[0], dependencies, write.variable if write else None)
+
+    def _recover(self, step: Step, failure: Failure) -> None:
+        """Runs in the parent: queues whatever part of the step may still be fit."""
+        by_package: dict[str, list[Import]] = {}
+        for found in step.imports:
+            by_package.setdefault(package_of(found.module), []).append(found)
+        self._unfit.update(failure.offence.modules)
+        if len(by_package) > 1:  # one of them spoils the rest
+            parts = [Step(tuple(imports), step.place, True) for imports in by_package.values()]
+            self._queue.extendleft(reversed(parts))
+            return
+
+        module, names = step.imports[0]
+        package = package_of(module)
+        if not step.quiet:
+            culprit = "".join(failure.offence.modules[-1:]) or module
+            subject = "it" if culprit == module else culprit
+            self.notes.append(left_out([module], f"{subject} {failure.offence.what}"))
+        if not names:
+            self._unfit.update(found.module for found in step.imports if not _is_loaded(found))
+        if failure.dangerous and module not in sys.modules:
+            self._dangerous.add(module)
+        if failure.change:
+            self._bar_the_rest(f"{module} sets {failure.change} first")
+        if step.place is Place.LAZY or failure.dangerous:
+            return
+        if (names or module != package) and not failure.change:
+            self._queue.appendleft(Step.of(package, step.place, quiet=True))
+        if failure.dependencies:
+            self._queue.appendleft(Step(sum(failure.dependencies, ()), step.place, quiet=True))
+
+    def _bar_the_rest(self, reason: str) -> None:
+        waiting = [step.imports[0] for step in self._queue if not step.quiet]
+        packages = dict.fromkeys(package_of(found.module) for found in waiting)
+        if rest := [p for p in packages if p not in sys.modules and p not in self._unfit]:
+            self.notes.append(left_out(rest, reason))
+        self._queue.clear()
+        self._barred = True

@@ -1,0 +1,187 @@
+"""Turns a forked process into a rank, as lib/os/spawn.cpp and a new interpreter would have."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import fcntl
+import gc
+import io
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from . import hazards, renew
+from .channel import Message
+from .loader import Loader
+from .reveal import Curtain, differences, set_variables, write_output
+from .setup import Setup
+from .trial import die_with_parent, libc
+
+# A rank that has run for longer has got past its imports, and must not do its work twice.
+_START_OVER_SECONDS = 30
+_PR_SET_MM, _PR_SET_MM_MAP = 35, 14
+
+
+@dataclass
+class Legacy:
+    """What the server has made ready for every rank."""
+
+    setup: Setup
+    loader: Loader
+    curtain: Curtain
+    openmp: list[ctypes.CDLL]
+    startup_output: dict[int, bytes]
+
+
+def unforeseen(setup: Setup, request: Message) -> dict[str, str | None]:
+    """How a rank's environment differs from the one that all were expected to have."""
+    return differences(setup.common, request.variables("env"))
+
+
+def _arrange_descriptors(wanted: dict[int, int], helpers: list[int]) -> list[int]:
+    """Moves each file to its wanted number, and the helpers out of the way of those."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))  # as the launcher has it
+    clear = max(wanted) + 1
+    moved = {fd: fcntl.fcntl(fd, fcntl.F_DUPFD, clear) for fd in (*wanted.values(), *helpers)}
+    for fd in moved:
+        os.close(fd)
+    for number, fd in wanted.items():
+        os.dup2(moved[fd], number)
+        os.close(moved[fd])
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    return [moved[fd] for fd in helpers]
+
+
+def _reopen_streams() -> None:
+    """In place, as libraries hold on to these objects. They remember whether they can seek."""
+    stream: Any
+    for stream in filter(None, (sys.__stdin__, sys.__stdout__, sys.__stderr__)):
+        buffer = stream.buffer
+        raw = getattr(buffer, "raw", buffer)
+        name, blocks = raw.name, (stream.line_buffering, stream.write_through)
+        io.FileIO.__init__(raw, raw.fileno(), raw.mode, closefd=False)
+        raw.name = name
+        if buffer is not raw:
+            type(buffer).__init__(buffer, raw, max(raw._blksize, 1))
+        io.TextIOWrapper.__init__(stream, buffer, stream.encoding, stream.errors, "\n", *blocks)
+
+
+def _bind(cpus: list[int], required: bool, openmp: list[ctypes.CDLL]) -> None:
+    try:
+        os.sched_setaffinity(0, cpus)
+        # LLVM's and Intel's runtimes start afresh at their first call after a fork. They take their
+        # threads' CPUs from the mask that they find, and some then put back the server's.
+        for runtime in openmp:
+            runtime.omp_get_max_threads()
+            runtime.omp_get_num_procs()
+        os.sched_setaffinity(0, cpus)
+    except OSError:
+        if required:
+            raise
+
+
+def _show_in_proc(argv: list[str], env: list[str]) -> None:
+    """Points /proc's cmdline and environ at the rank's own, if the kernel allows it."""
+    words, entries = (b"".join(os.fsencode(s) + b"\0" for s in part) for part in (argv, env))
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+    start = libc.malloc(len(words + entries))  # for the life of the process
+    ctypes.memmove(start, words + entries, len(words + entries))
+    middle, end = start + len(words), start + len(words + entries)
+    with open("/proc/self/stat", "rb") as file:
+        stat = [b"0"] * 3 + file.read().rpartition(b") ")[2].split()  # numbered as in proc(5)
+    code_data_heap = [int(stat[field]) for field in (26, 27, 45, 46, 47)]
+    no_new_program = 0xFFFFFFFF << (32 if sys.byteorder == "little" else 0)
+    layout = (ctypes.c_uint64 * 13)(
+        *code_data_heap, 0, int(stat[28]), start, middle, middle, end, 0, no_new_program
+    )
+    args = [_PR_SET_MM, ctypes.c_ulong(_PR_SET_MM_MAP), layout, *map(ctypes.c_ulong, (104, 0))]
+    while layout[5] != libc.sbrk(ctypes.c_long(0)):  # the heap's end is set too, and may move
+        layout[5] = libc.sbrk(ctypes.c_long(0))
+        libc.prctl(*args)
+
+
+def _count_sockets() -> int:
+    return sum(target.startswith("socket:") for target in hazards.descriptors().values())
+
+
+class Rank:
+    def __init__(self, legacy: Legacy, request: Message) -> None:
+        self._legacy = legacy
+        self._request = request
+        self._changes = unforeseen(legacy.setup, request)
+        self._pid = os.getpid()
+        self._began = time.monotonic()
+        self._folder = os.getcwd()
+        self._sockets = 0
+
+    def become(self, gate: int, report: int) -> None:
+        """Writes a NUL or an error to `report`, and then waits for a byte from `gate`."""
+        try:
+            os.setsid()
+            wanted = dict(zip([0, 1, 2, *self._request.numbers("kept")], self._request.fds))
+            gate, report = _arrange_descriptors(wanted, [gate, report])
+            self._set_up()
+        except Exception as error:
+            os.write(report, f"{error!r}\n".encode(errors="replace"))
+            raise SystemExit from None
+        os.write(report, b"\0")
+        os.close(report)
+
+        if not os.read(gate, 1):
+            raise SystemExit
+        os.close(gate)
+        die_with_parent(True)
+        if os.getppid() != self._legacy.setup.launcher:
+            raise SystemExit
+        write_output(self._legacy.startup_output)
+        atexit.register(self._before_exit)
+        self._legacy.curtain.draw(self._too_late, self._start_over)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _set_up(self) -> None:
+        legacy, request = self._legacy, self._request
+        set_variables(self._changes, os.environ)
+        argv = request.all("argv")
+        if own := argv[legacy.setup.head :]:
+            sys.argv[-len(own) :] = own
+            getattr(sys, "orig_argv", [])[-len(own) :] = own
+        _reopen_streams()
+        if legacy.setup.cpus_vary:
+            _bind(request.numbers("cpu"), bool(request.get("cpus_required")), legacy.openmp)
+        renew.renew(legacy.loader.generators)
+        with contextlib.suppress(OSError):
+            _show_in_proc(argv, request.all("env"))
+        self._sockets = _count_sockets()
+
+    def _before_exit(self) -> None:
+        self._legacy.curtain.lift()
+        gc.unfreeze()  # or a file that only a preloaded class refers to would never be flushed
+
+    def _too_late(self) -> bool:
+        """Whether starting over could repeat real work, or leave the other ranks waiting."""
+        return (
+            os.getpid() != self._pid
+            or threading.active_count() > 1
+            or time.monotonic() - self._began > _START_OVER_SECONDS
+            or _count_sockets() > self._sockets
+        )
+
+    def _start_over(self, module: str, change: str) -> NoReturn:
+        fault = f"launch: --preload: the script changed {change} before it imported {module}"
+        if self._too_late():
+            way_out = f"set it with --env, or leave {module} out of --preload=MODULES"
+            os.write(2, f"{fault}, which is already loaded; {way_out}\n".encode())
+            os._exit(1)
+        os.write(2, f"{fault}; this rank starts over the plain way\n".encode())
+        env = dict(self._legacy.setup.env)
+        set_variables(self._changes, env)
+        os.chdir(self._folder)
+        os.execve(self._legacy.setup.python, self._request.all("argv"), env)

@@ -1,0 +1,261 @@
+"""Hands a rank each preloaded module at the moment when it imports it.
+
+Until then the module is kept out of sys.modules. That gives the import's output, warnings, exit
+handlers and changes their usual place in the script's course. It is also the last line of defence:
+here it shows whether the script has changed, in some way that reading it could not reveal, what the
+import depended on.
+"""
+
+from __future__ import annotations
+
+import atexit
+import copy
+import os
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any, NoReturn
+
+from . import renew
+from .steps import Place, Step, lineage
+from .watch import ExitHandler, Watch
+
+IMPORTER = "<the importing script>"
+
+# Lightning sets this before it imports torch, which reads it on each use.
+HARMLESS_VARIABLES = {"PYTORCH_NVML_BASED_CUDA_CHECK"}
+
+# What native code reads as it loads cannot be watched, so this goes by the name.
+_NATIVE = re.compile(r"(G?OMP|KMP|MKL|OPENBLAS|ATEN|TORCH_CPP|PYTORCH|TF|XLA)_.*|.*_THREADS")
+
+
+class Baseline:
+    """The state that an import may add to, as it was before."""
+
+    def __init__(self) -> None:
+        self.modules = set(sys.modules)
+        self.environ = dict(os.environ)
+        self.path = list(sys.path)
+        self.filters = list(warnings.filters)
+        self.excepthook = sys.excepthook
+
+    def restore(self) -> None:
+        set_variables(differences(dict(os.environ), self.environ))
+        sys.path[:] = self.path
+        warnings.resetwarnings()
+        warnings.filters.extend(self.filters)  # type: ignore[attr-defined]
+        sys.excepthook = self.excepthook
+
+
+def differences(old: dict[str, str], new: dict[str, str]) -> dict[str, str | None]:
+    return {name: new.get(name) for name in {**old, **new} if old.get(name) != new.get(name)}
+
+
+def set_variables(values: dict[str, str | None], env: Any = os.environ) -> None:
+    for name, value in values.items():
+        if value is None:
+            env.pop(name, None)
+        else:
+            env[name] = value
+
+
+def _additions(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
+    """What was put in front of the old entries, and what after them."""
+    first = next((i for i, entry in enumerate(new) if entry in old), len(new))
+    return new[:first], [entry for entry in new[first:] if entry not in old]
+
+
+def _location(package: str) -> str | None:
+    spec = PathFinder.find_spec(package)
+    return spec.origin if spec else None
+
+
+class Load:
+    """A step that has been imported, and all that it did besides defining modules."""
+
+    def __init__(
+        self, step: Step, roots: list[str], before: Baseline, watch: Watch, output: dict[int, bytes]
+    ) -> None:
+        self.name = step.imports[0].module
+        self.place = step.place
+        self.roots = roots
+        self.read = watch.variables.read
+        self.variables = differences(before.environ, dict(os.environ))
+        self.path = _additions(before.path, sys.path)
+        self.filters = _additions(before.filters, list(warnings.filters))
+        self.excepthook = sys.excepthook if sys.excepthook is not before.excepthook else None
+        self.exit_handlers = watch.exit_handlers
+        self.warnings = watch.warnings
+        self.output = output
+        self.locations = {root: _location(root) for root in roots if "." not in root}
+        self.templates = renew.TemplateFolder() if renew.TEMPLATES in watch.started else None
+        self.modules: dict[str, ModuleType] = {}  # the hidden ones
+
+    def replay(self) -> None:
+        set_variables(self.variables)
+        sys.path[:] = [*self.path[0], *sys.path, *self.path[1]]
+        if self.templates:
+            self.templates.renew()
+        sys.excepthook = self.excepthook or sys.excepthook
+        _register(self.exit_handlers)
+        write_output(self.output)
+        for warning in self.warnings:
+            _warn_again(warning)
+        for append, filters in ((False, self.filters[0][::-1]), (True, self.filters[1])):
+            for action, text, category, module, line in filters:
+                text, module = (getattr(p, "pattern", p) or "" for p in (text, module))
+                warnings.filterwarnings(action, text, category, module, line, append)
+
+
+def write_output(output: dict[int, bytes]) -> None:
+    for fd, data in output.items():
+        while data:
+            data = data[os.write(fd, data) :]
+
+
+def _register(handlers: list[ExitHandler]) -> None:
+    for handler in handlers:
+        atexit.register(handler.function, *handler.args, **handler.kwargs)
+
+
+def _warn_again(warning: warnings.WarningMessage) -> None:
+    """Through the rank's own filters, which the script may have set by now."""
+    file, line = warning.filename, warning.lineno
+    if file == IMPORTER:
+        frame: Any = sys._getframe()
+        while frame.f_back and (
+            frame.f_globals is globals() or "importlib._bootstrap" in frame.f_code.co_filename
+        ):
+            frame = frame.f_back
+        file, line, scope = frame.f_code.co_filename, frame.f_lineno, frame.f_globals
+    else:
+        scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        scope = next((scope for scope in scopes if scope.get("__file__") == file), {})
+    registry = scope.setdefault("__warningregistry__", {})
+    name = scope.get("__name__", file)
+    warnings.warn_explicit(warning.message, warning.category, file, line, name, registry)
+
+
+class _Loader:
+    """Stands in for a hidden module's loader, which answers all else."""
+
+    def __init__(self, real: object, reveal: Callable[[], None]) -> None:
+        self._real = real
+        self._reveal = reveal
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        # An import's result is whatever sys.modules holds once this returns.
+        self._reveal()
+        name = module.__name__
+        if sys.modules.get(name) is not module:  # as for importlib.util.module_from_spec
+            vars(module).update(vars(sys.modules[name]))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
+class Curtain:
+    """A finder on sys.meta_path, for as long as anything is hidden."""
+
+    def __init__(self, loads: list[Load]) -> None:
+        """Made in the server, which then goes back to the state before the first import."""
+        self._loads = list(loads)
+        self._hidden: dict[str, Load] = {}
+        self._lock = threading.RLock()
+        by_root = {root: load for load in loads for root in load.roots}
+        for name, module in sys.modules.items():
+            owners = [by_root[path] for path in lineage(name) if path in by_root]
+            if owners and module is not None:
+                self._hidden[name] = owners[-1]
+                owners[-1].modules[name] = module
+        self._attributes: dict[str, dict[str, object]] = {}
+        for root in by_root:
+            parent, _, child = root.rpartition(".")
+            scope = getattr(sys.modules.get(parent), "__dict__", {})
+            if scope.get(child) is sys.modules[root]:
+                self._attributes[root] = scope
+
+    def draw(self, too_late: Callable[[], bool], give_up: Callable[[str, str], NoReturn]) -> None:
+        """Runs in each rank. `too_late` tells whether the rank could not start over any more."""
+        self._too_late, self._give_up = too_late, give_up
+        self._environ = dict(os.environ)
+        self._excepthook = sys.excepthook
+        for name in self._hidden:
+            del sys.modules[name]
+        for root, scope in self._attributes.items():
+            del scope[root.rpartition(".")[2]]
+        for load in self._loads:
+            # What is in plain sight can be used at any time.
+            _register([h for h in load.exit_handlers if h.module not in self._hidden])
+            load.exit_handlers = [h for h in load.exit_handlers if h.module in self._hidden]
+        sys.meta_path.insert(0, self)
+        self._reveal_first(0)
+
+    def lift(self) -> None:
+        """At exit: the interpreter takes apart only the modules that it knows of."""
+        for load in self._loads:
+            sys.modules.update(load.modules)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        load = self._hidden.get(name)
+        if load is None:
+            return None
+        spec = copy.copy(getattr(load.modules[name], "__spec__", None)) or ModuleSpec(name, None)
+        spec.name = name
+        spec.loader = _Loader(spec.loader, lambda: self._reveal(load))
+        return spec
+
+    def _reveal(self, wanted: Load) -> None:
+        with self._lock:
+            if wanted not in self._loads:
+                sys.modules.update(wanted.modules)  # another thread was faster
+                return
+            count = self._loads.index(wanted) + 1  # it may depend on any earlier one
+            for load in self._loads[:count]:
+                if change := self._change_since_start(load, load is wanted):
+                    self._give_up(load.name, change)
+            self._reveal_first(count)
+
+    def _reveal_first(self, count: int) -> None:
+        # A load that hides nothing has no import of its own to wait for.
+        while count < len(self._loads) and not self._loads[count].modules:
+            count += 1
+        due, self._loads = self._loads[:count], self._loads[count:]
+        for load in due:
+            sys.modules.update(load.modules)
+            for name in load.modules:
+                del self._hidden[name]
+            for root in self._attributes.keys() & load.roots:
+                self._attributes[root][root.rpartition(".")[2]] = load.modules[root]
+        if not self._loads:
+            # A new list: an import in another thread may be going through the old one.
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        for load in due:
+            set_variables(load.variables, self._environ)
+            self._excepthook = load.excepthook or self._excepthook
+            load.replay()
+
+    def _change_since_start(self, load: Load, wanted: bool) -> str | None:
+        changed = differences(self._environ, dict(os.environ)).keys() - HARMLESS_VARIABLES
+        for name in sorted(changed & load.read):
+            return name
+        for package, location in load.locations.items():
+            if location and _location(package) not in (location, None):
+                return "sys.path"
+        if load.excepthook and sys.excepthook is not self._excepthook:
+            return "sys.excepthook"
+        if not wanted or load.place is Place.LAZY:
+            return None
+        # While starting over is cheap, any doubt is reason enough.
+        doubt = load.place is Place.TOP and bool(changed) and not self._too_late()
+        for name in sorted(changed):
+            if doubt or _NATIVE.fullmatch(name):
+                return name
+        return None

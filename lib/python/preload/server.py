@@ -1,0 +1,190 @@
+"""The server's life: finish the interpreter's start-up, import, then fork on request."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import linecache
+import os
+import signal
+import site
+import socket
+import sys
+import zipimport
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from typing import NoReturn
+
+from . import hazards
+from .channel import Channel, Message
+from .discover import discover
+from .loader import Loader
+from .origins import Origins
+from .rank import Legacy, Rank, unforeseen
+from .reveal import Baseline, Curtain
+from .setup import Refusal, Setup
+from .steps import package_of
+from .variables import VariableWatch
+
+
+def _remove_hook(setup: Setup, archive: int) -> None:
+    entry = f"/proc/self/fd/{archive}"
+    sys.path.remove(entry)
+    for cache in (sys.path_importer_cache, zipimport._zip_directory_cache):  # type: ignore[attr-defined]
+        for path in [path for path in cache if path.startswith(entry)]:
+            del cache[path]
+    rest = [part for part in os.environ["PYTHONPATH"].split(os.pathsep) if part != entry]
+    if rest or "PYTHONPATH" in setup.env:
+        os.environ["PYTHONPATH"] = os.pathsep.join(rest)
+    else:
+        del os.environ["PYTHONPATH"]
+    del sys.modules["sitecustomize"]
+    os.close(archive)
+
+
+def _finish_startup(setup: Setup, inherited: hazards.Resources) -> set[str]:
+    """Runs what `site` would have run in our place. Returns the variables that this read."""
+    forbidden: list[str] = []
+    watch = VariableWatch(setup.varying, {}, forbidden.append)
+    with watch.watching():
+        site.execsitecustomize()
+        if site.ENABLE_USER_SITE:
+            site.execusercustomize()
+    if fault := f"reads {forbidden[0]}" if forbidden else inherited.fault():
+        raise Refusal(f"Python's start-up (sitecustomize or a .pth file) {fault}")
+    return watch.read
+
+
+@contextlib.contextmanager
+def _posing_as_the_program(folder: str | None, at_start: set[str]) -> Iterator[None]:
+    """Gives imports the sys.path that they would have had."""
+    if folder:
+        for name in {package_of(name) for name in sys.modules.keys() - at_start}:
+            spec = PathFinder.find_spec(name, [folder])
+            if spec and spec.origin:
+                raise Refusal(f"{spec.origin} hides a module that the server has imported")
+        sys.path.insert(0, folder)
+    baseline = Baseline()
+    yield
+    baseline.restore()
+    if folder:
+        del sys.path[0]
+    importlib.invalidate_caches()
+
+
+@contextlib.contextmanager
+def _posing_as_main(file: str | None, is_module: bool) -> Iterator[None]:
+    main, first = vars(sys.modules["__main__"]), sys.argv[0]
+    if file:
+        main["__file__"] = os.path.abspath(file)
+        sys.argv[0] = file if is_module else first
+    yield
+    main.pop("__file__", None)
+    sys.argv[0] = first
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing makes little garbage, and looking for it takes a good part of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(0, *usual[1:])
+    yield
+    if gc.get_threshold()[0] == 0:
+        gc.set_threshold(*usual)
+
+
+def _load(setup: Setup, channel: Channel, at_start: set[str]) -> tuple[Loader, Curtain]:
+    with _without_collections(), _posing_as_the_program(setup.first_path_entry(), at_start):
+        is_module = setup.form == "module"
+        origins = Origins(package_of(setup.program) if is_module and not setup.modules else None)
+        agenda = discover(origins, setup.form, setup.program, setup.modules)
+        loader = Loader(setup, channel, origins, agenda)
+        with _posing_as_main(agenda.main_file, is_module):
+            loader.run()
+        curtain = Curtain(loader.loads)
+        linecache.clearcache()
+        gc.freeze()  # a collection in a rank would write to, and so copy, every object's page
+    return loader, curtain
+
+
+class Server:
+    def __init__(self, channel: Channel, legacy: Legacy, read_at_start: set[str]) -> None:
+        self._channel = channel
+        self._legacy = legacy
+        self._readers = dict.fromkeys(read_at_start, "sitecustomize")
+        for load in legacy.loader.loads:
+            self._readers.update(dict.fromkeys(load.read, load.name))
+
+    def serve(self) -> tuple[Rank, int, int]:
+        """Returns in each rank, with the arguments for `Rank.become`."""
+        # A scheduler may signal every process of the job; the launcher says when this one ends.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        loader = self._legacy.loader
+        while True:
+            self._channel.send("ready", module=loader.modules, note=loader.notes)
+            while (message := self._channel.receive()).kind == "batch":
+                (gate,) = message.fds
+                # The ranks' parent exits, which makes them children of the launcher.
+                if (parent := os.fork()) == 0:
+                    return self._fork_ranks(gate)
+                os.close(gate)
+                if os.waitpid(parent, 0)[1] != 0:
+                    raise EOFError
+                self._channel.send("done")
+
+    def _fork_ranks(self, gate: int) -> tuple[Rank, int, int]:
+        reports, report = os.pipe()
+        self._channel.send("done")
+        count = 0
+        while (request := self._channel.receive()).kind == "rank":
+            self._check(request)
+            if (pid := os.fork()) == 0:
+                os.close(reports)
+                return Rank(self._legacy, request), gate, report
+            for fd in request.fds:
+                os.close(fd)
+            count += 1
+            self._channel.send("done", pid=str(pid))
+        os.close(report)
+        self._await_reports(reports, count)
+
+    def _check(self, request: Message) -> None:
+        if len(request.fds) != 3 + len(request.all("kept")):
+            raise Refusal("the server has run out of descriptors")
+        for name in unforeseen(self._legacy.setup, request).keys() & self._readers.keys():
+            raise Refusal(f"{self._readers[name]} reads {name}, which was not known by then")
+
+    @staticmethod
+    def _await_reports(reports: int, count: int) -> NoReturn:
+        with open(reports, "rb") as stream:
+            text = stream.read().decode(errors="replace")
+        if text != "\0" * count:
+            error = "".join(text.replace("\0", "").splitlines()[:1]) or "it died"
+            raise Refusal(f"a forked rank could not be set up: {error}")
+        os._exit(0)
+
+
+def serve(launcher: int, archive: int, at_start: set[str]) -> None:
+    """Returns in each rank, ready to run the program. Every other process raises."""
+    os.set_inheritable(launcher, False)
+    channel = Channel(socket.socket(fileno=launcher))
+    try:
+        setup = Setup.fetch(channel)
+        _remove_hook(setup, archive)
+        read_at_start = _finish_startup(setup, hazards.Resources(owned={0, 1, 2, launcher}))
+        output = {fd: os.pread(fd, os.fstat(fd).st_size, 0) for fd in (1, 2)}
+        loader, curtain = _load(setup, channel, at_start)
+        openmp = list(hazards.loaded_libraries("libomp[.-]|libiomp"))
+        legacy = Legacy(setup, loader, curtain, openmp, output)
+        for name in [name for name in sys.modules if package_of(name) == __package__]:
+            del sys.modules[name]
+        rank, gate, report = Server(channel, legacy, read_at_start).serve()
+    except EOFError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, Refusal) else f"the server failed: {error!r}"
+        channel.send("refused", reason=reason)
+        raise
+    channel.socket.close()
+    rank.become(gate, report)

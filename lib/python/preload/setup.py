@@ -1,0 +1,50 @@
+"""What the launcher says of the job. lib/preload/setup.cpp writes it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import zipfile
+
+from .channel import Channel, Message
+
+
+class Refusal(Exception):
+    """Forked ranks would differ from fresh ones. The text completes "ranks start the plain way"."""
+
+
+class Setup:
+    def __init__(self, message: Message) -> None:
+        self.python = message.get("python")
+        self.argv = message.all("argv")
+        self.head = int(message.get("head"))  # words of argv before the program's own arguments
+        self.form = message.get("form")  # script, module or run-path
+        self.program = message.get("program")
+        self.modules = message.all("module")
+        self.env = message.variables("env")  # the server's own, at its start
+        self.common = message.variables("common")  # what every rank is expected to have
+        self.varying = frozenset(message.all("varying"))
+        self.stand_ins = message.variables("stand_in")
+        self.args_vary = bool(message.get("args_vary"))
+        self.cpus_vary = bool(message.get("cpus_vary"))
+        self.terminals = message.numbers("terminal")
+        self.window = message.numbers("window")
+        self.timeout = float(message.get("timeout"))
+        self.launcher = int(message.get("launcher"))
+
+    @classmethod
+    def fetch(cls, channel: Channel) -> Setup:
+        channel.send("setup")
+        return cls(channel.receive())
+
+    def first_path_entry(self) -> str | None:
+        """What the interpreter will put in front of sys.path, after our hook."""
+        if self.form != "module" and (
+            os.path.isdir(self.program) or zipfile.is_zipfile(self.program)
+        ):
+            return os.path.abspath(self.program)
+        if self.form == "run-path" or getattr(sys.flags, "safe_path", False):
+            return None
+        if self.form == "module":
+            return os.getcwd()
+        return os.path.dirname(os.path.realpath(self.program))

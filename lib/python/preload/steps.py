@@ -1,0 +1,64 @@
+"""The units in which modules are preloaded."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Import(NamedTuple):
+    """`import module`, or `from module import names`."""
+
+    module: str
+    names: tuple[str, ...] = ()
+
+    def paths(self) -> list[str]:
+        """Every dotted name that this may load, parents first."""
+        return [*lineage(self.module), *(f"{self.module}.{name}" for name in self.names)]
+
+
+class Place(enum.Enum):
+    """When a fresh rank would do the import."""
+
+    TOP = enum.auto()  # at the top of the script, in this order
+    NAMED = enum.auto()  # unknown: the user asked for it
+    LAZY = enum.auto()  # inside a library's function, if ever
+
+
+@dataclass(frozen=True)
+class Step:
+    imports: tuple[Import, ...]
+    place: Place = Place.TOP
+    quiet: bool = False  # nobody asked for it, so its failure is no news
+
+    @classmethod
+    def of(cls, module: str, place: Place = Place.TOP, quiet: bool = False) -> Step:
+        return cls((Import(module),), place, quiet)
+
+
+@dataclass
+class Agenda:
+    """What reading the program has shown."""
+
+    steps: list[Step] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    main_file: str | None = None
+    mentioned: set[str] = field(default_factory=set)  # packages that it imports, anywhere
+    postponed: set[str] = field(default_factory=set)  # modules that it imports after a change
+    written: set[str] = field(default_factory=set)  # variables that it sets, anywhere
+    writes_unknown: str | None = None  # where it sets variables that cannot be named
+
+
+def lineage(module: str) -> list[str]:
+    """`a`, `a.b` and `a.b.c` for the last of these."""
+    parts = module.split(".")
+    return [".".join(parts[: i + 1]) for i in range(len(parts))]
+
+
+def package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def left_out(modules: list[str], reason: str) -> str:
+    return f"each rank imports {', '.join(modules)} itself: {reason}"

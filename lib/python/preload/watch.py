@@ -1,0 +1,221 @@
+"""Observes one step's imports from the inside: what they ask for, and what they leave to do."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import random
+import sys
+import tempfile
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from types import FrameType
+from typing import Any, NamedTuple, NoReturn
+
+from . import renew
+from .origins import Origin, Origins, is_inside, locations
+from .setup import Setup
+from .variables import VariableWatch
+
+
+class Offence(NamedTuple):
+    what: str  # "reads RANK"
+    modules: tuple[str, ...] = ()  # those being imported at the time, outermost first
+
+
+class ExitHandler(NamedTuple):
+    module: str
+    function: Callable[..., object]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+
+
+class Write(NamedTuple):
+    variable: str
+    module: str
+    position: int  # in `Watch.started`
+
+
+class _Pid(int):
+    """Marks a pid, so that a module that has kept it can be found."""
+
+
+def importing() -> tuple[str, ...]:
+    """The modules whose bodies are running, outermost first."""
+    names = []
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") != "__main__":
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__"):
+            names.append(frame.f_globals["__spec__"].name)
+        frame = frame.f_back
+    return tuple(reversed(names))
+
+
+class Watch:
+    def __init__(
+        self,
+        setup: Setup,
+        origins: Origins,
+        variables: dict[str, str],
+        modules: dict[str, str],
+        abandon: Callable[[], NoReturn],
+    ) -> None:
+        """`variables` and `modules` are off limits, each for the reason given. `abandon` ends the
+        process where letting the import go on would do harm."""
+        self.offences: list[Offence] = []
+        self.started: list[str] = []
+        self.writes: list[Write] = []
+        self.exit_handlers: list[ExitHandler] = []
+        self.warnings: list[warnings.WarningMessage] = []
+        self.generators: list[weakref.ref[random.Random]] = []
+        self.temporaries: list[str] = []
+        self.variables = VariableWatch(
+            frozenset(variables),
+            setup.stand_ins,
+            lambda name: self.object(f"reads {name}{variables.get(name, '')}"),
+        )
+        self.variables.on_write = self._on_write
+        self._setup = setup
+        self._origins = origins
+        self._modules = modules
+        self._abandon = abandon
+        self._path = list(sys.path)
+        self._active = False
+
+    def object(self, what: str) -> None:
+        self.offences.append(Offence(what, importing()))
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(self.variables.watching())
+            for owner, name, observer in self._observers():
+                original = getattr(owner, name)
+                setattr(owner, name, self._wrap(original, observer))
+                undo.callback(setattr, owner, name, original)
+            if self._setup.args_vary:
+                undo.enter_context(self._watching_arguments())
+            sys.meta_path.insert(0, self)
+            undo.callback(sys.meta_path.remove, self)
+            self._active = True
+            undo.callback(setattr, self, "_active", False)
+            yield
+
+    def leftovers(self) -> Iterator[Offence]:
+        """What the finished imports still hold of this process in particular."""
+        if self.variables.kept_a_copy():
+            yield Offence("keeps a copy of os.environ")
+        for name in self.started:
+            values = getattr(sys.modules.get(name), "__dict__", {}).values()
+            if any(type(value) is _Pid for value in values):
+                yield Offence("keeps the process id", (name,))
+        if any(map(os.path.exists, self.temporaries)):
+            yield Offence("makes a temporary file, which the ranks would share")
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        """As the first finder on sys.meta_path, this sees each module before it runs."""
+        self.started.append(name)
+        if path is not None and name not in self._modules:
+            return None
+        others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.loader and (name in self._modules or self._is_own(spec)):
+            # Only loading it is an offence: libraries also ask whether a module exists.
+            spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> NoReturn:
+        self.object(f"imports {spec.name}{self._modules.get(spec.name, ', which is your own')}")
+        self._abandon()
+
+    exec_module = create_module
+
+    def _is_own(self, spec: ModuleSpec) -> bool:
+        added = [entry for entry in sys.path if entry not in self._path]
+        if any(is_inside(path, entry) for path in locations(spec) for entry in added):
+            return False  # the package brought it along
+        return self._origins.of_spec(spec) is Origin.OWN
+
+    def _wrap(self, original: Any, observer: Callable[..., Any]) -> Callable[..., Any]:
+        # `from os import getpid` keeps the wrapper for good, so it has to know when to stand aside.
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if self._active:
+                return observer(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        return wrapper
+
+    def _observers(self) -> list[tuple[Any, str, Callable[..., Any]]]:
+        return [
+            (os, "getpid", lambda original: _Pid(original())),
+            (os, "urandom", self._on_entropy),
+            (random, "_urandom", self._on_entropy),
+            (random.Random, "seed", self._on_seed),
+            (tempfile, "mkdtemp", self._on_temporary),
+            (tempfile, "_mkstemp_inner", self._on_temporary),
+            (atexit, "register", self._on_register),
+            (atexit, "unregister", self._on_unregister),
+            (warnings, "_showwarnmsg_impl", lambda _, warning: self.warnings.append(warning)),
+        ]
+
+    def _on_write(self, name: str) -> None:
+        if name in self._setup.varying:
+            self.object(f"sets {name}")
+        self.writes.append(Write(name, "".join(importing()[-1:]), len(self.started)))
+
+    def _on_entropy(self, original: Any, size: int) -> Any:
+        if not renew.handles_entropy_of("".join(importing()[-1:])):
+            self.object("draws random bytes, which the ranks would share")
+        return original(size)
+
+    def _on_seed(self, original: Any, generator: Any, a: Any = None, version: int = 2) -> Any:
+        self.generators = [known for known in self.generators if known() is not generator]
+        if a is None:
+            self.generators.append(weakref.ref(generator))
+        return original(generator, a, version)
+
+    def _on_temporary(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        made = original(*args, **kwargs)
+        if importing()[-1:] != (renew.TEMPLATES,):
+            self.temporaries.append(made[1] if isinstance(made, tuple) else made)
+        return made
+
+    def _on_register(self, _: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(2).f_globals.get("__name__", "")
+        self.exit_handlers.append(ExitHandler(caller, function, args, kwargs))
+        return function
+
+    def _on_unregister(self, original: Any, function: Any) -> None:
+        self.exit_handlers = [h for h in self.exit_handlers if h.function != function]
+        original(function)
+
+    @contextlib.contextmanager
+    def _watching_arguments(self) -> Iterator[None]:
+        def read() -> None:
+            self.object("reads sys.argv, which differs between ranks")
+
+        class Arguments(list[str]):
+            def __getitem__(self, index: Any) -> Any:
+                if index != 0:
+                    read()
+                return super().__getitem__(index)
+
+            def __iter__(self) -> Iterator[str]:
+                read()
+                return super().__iter__()
+
+            def __contains__(self, word: Any) -> bool:
+                read()
+                return super().__contains__(word)
+
+        plain, sys.argv = sys.argv, Arguments(sys.argv)
+        watched = weakref.ref(sys.argv)
+        try:
+            yield
+        finally:
+            sys.argv = plain
+            if watched() is not None:
+                read()
