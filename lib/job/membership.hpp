@@ -14,6 +14,8 @@ struct Membership {
   int group_size = 1;
   int first_rank = 0;  ///< RANK of this launcher's first rank
   int world_size = 1;
+  int role_first_rank = 0;  ///< the same two, among the ranks that share this launcher's --role
+  int role_size = 1;
   std::string run_id;
   std::string master_addr;
   int master_port = 0;

@@ -148,6 +148,7 @@ struct JobSpec {
   PreloadSpec preload;
   std::optional<std::string> report_file;
   std::optional<std::string> junit_file;
+  bool log_events = false;  ///< --event-log-handler console
   bool dry_run = false;
   bool json = false;
 };

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+#include "cli/options.hpp"
+
+namespace launch::cli {
+
+constexpr std::size_t kMaxConfigSize = 1 << 20;
+
+/// Reads a job file: one object of options, whose values may be flat lists or objects.
+/// Throws Error, naming the file and the line.
+Layer read_config(std::string_view bytes, std::string_view file_name);
+
+}  // namespace launch::cli

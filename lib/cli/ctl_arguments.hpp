@@ -1,0 +1,25 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "job/ctl_request.hpp"
+
+namespace launch::cli {
+
+constexpr std::array<std::pair<const char*, const char*>, 6> kCtlCommands{{
+    {"list", "List your jobs on this machine."},
+    {"status", "Show every rank on every node."},
+    {"stacks", "Show where the ranks are, without harming the job."},
+    {"signal", "Send a signal to the ranks."},
+    {"restart", "Stop the ranks and start them again; it spends no restart."},
+    {"stop", "Stop the job, as SIGTERM would."},
+}};
+
+/// Reads what follows "launch ctl". A string is help to print. Throws Error.
+std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::string>& args);
+
+}  // namespace launch::cli

@@ -1,0 +1,228 @@
+#include "cli/options.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <climits>
+#include <tuple>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cli/values.hpp"
+
+namespace launch::cli {
+namespace {
+
+using Spec = job::JobSpec&;
+using Text = const std::string&;
+using enum Group;
+using namespace value;
+
+constexpr unsigned kTorchrun = Option::kTorchrun;
+constexpr unsigned kRepeated = Option::kRepeated;
+constexpr unsigned kFlagOnly = Option::kFlagOnly;
+constexpr unsigned kNoVariable = Option::kNoVariable;
+
+// Scripts pass an unset shell variable as an empty value, which torchrun takes for none.
+std::optional<std::string> unless_empty(Text text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
+// clang-format off
+constexpr Option kOptions[] = {
+  {"nproc-per-node", kCommon, "N|auto|gpu|cpu|xpu", "Ranks on this node. Default: 1.",
+   [](Spec s, Text t) { s.placement.nproc = rank_count(t); }, kTorchrun, 'n', "nproc"},
+  {"preload", kCommon, "MODULES", "Import libraries once, then fork the ranks.",
+   [](Spec s, Text t) { s.preload = preload(t); }, Option::kOptional},
+  {"max-restarts", kCommon, "N", "Restart a failed job up to N times. Default: 0.",
+   [](Spec s, Text t) { s.supervision.restarts.max_restarts = integer(t, 0, INT_MAX); }, kTorchrun},
+  {"hang-timeout", kCommon, "D", "Find the rank that hangs after D without progress.",
+   [](Spec s, Text t) { s.supervision.hang_timeout = positive_duration(t); }},
+  {"label", kCommon, "", "Prefix each console line with its rank.",
+   [](Spec s, Text t) { s.output.label = boolean(t); }},
+  {"log-dir", kCommon, "DIR", "Where --tee and --redirects keep logs.",
+   [](Spec s, Text t) { s.output.log_dir = unless_empty(t); }, kTorchrun},
+  {"config", kCommon, "FILE", "Read options and the command from a JSON file.", nullptr, kFlagOnly},
+  {"dry-run", kCommon, "", "Print the plan and start nothing.",
+   [](Spec s, Text t) { s.dry_run = boolean(t); }},
+
+  {"module", kProgram, "", "The program is a module, as with python -m.",
+   [](Spec s, Text t) { s.program.module = boolean(t); }, kTorchrun, 'm'},
+  {"no-python", kProgram, "", "Run the program directly, whatever it is.",
+   [](Spec s, Text t) { s.program.no_python = boolean(t); }, kTorchrun},
+  {"run-path", kProgram, "", "Run the program as a Python script, whatever it is.",
+   [](Spec s, Text t) { s.program.run_path = boolean(t); }, kTorchrun},
+  {"python", kProgram, "FILE",
+   "The interpreter. Default: PYTHON_EXEC, else the one installed beside launch, else python3 or python on PATH.",
+   [](Spec s, Text t) { s.program.python = filled(t); }},
+  {"env", kProgram, "NAME=VALUE", "Set a variable in each rank; ${rank} and ${local_rank} expand.",
+   [](Spec s, Text t) { s.env.push_back(assignment(t)); }, kRepeated},
+  {"role", kProgram, "NAME", "ROLE_NAME, and the prefix under --tee. Default: default.",
+   [](Spec s, Text t) { s.role = t; }, kTorchrun},
+  {"payload", kProgram, "NAME=FILE",
+   "Read FILE (- is standard input) once; ranks find it at LAUNCH_PAYLOAD_<NAME>.",
+   [](Spec s, Text t) { s.payloads.sources.push_back(payload(t)); }, kRepeated},
+  {"payload-via", kProgram, "memfd|file", "Where payloads are kept. Default: memfd.",
+   [](Spec s, Text t) { s.payloads.via_file = choice(t, {"memfd", "file"}) == 1; }},
+
+  {"threads", kPlacement, "N|auto", "Threads for each rank. Default: its share of the cores.",
+   [](Spec s, Text t) { s.placement.threads = integer_or("auto", t, 1, 65536); }},
+  {"bind", kPlacement, "auto|none|core|l3|numa|socket", "CPU affinity. Default: auto.",
+   [](Spec s, Text t) {
+     s.placement.bind = job::Bind{choice(t, {"auto", "none", "core", "l3", "numa", "socket"})};
+   }},
+  {"numa-binding", kPlacement, "node|socket|exclusive|core-complex",
+   "Bind each rank near its GPU, as torchrun does.",
+   [](Spec s, Text t) {
+     s.placement.numa_binding = job::NumaBinding{choice(t, {"node", "socket", "exclusive", "core-complex"})};
+   }, kTorchrun | kNoVariable},
+  {"gpus", kPlacement, "LIST", "The GPUs to use, among those visible.",
+   [](Spec s, Text t) { s.placement.gpus = filled(t); }},
+  {"gpus-per-rank", kPlacement, "K", "Show each rank only its own K GPUs.",
+   [](Spec s, Text t) { s.placement.gpus_per_rank = integer(t, 1, 1024); }},
+  {"virtual-local-rank", kPlacement, "", "Show each rank one GPU, and give it LOCAL_RANK=0.",
+   [](Spec s, Text t) { s.placement.virtual_local_rank = boolean(t); }, kTorchrun},
+  {"topology", kPlacement, "FILE", "With --dry-run: plan for the machine in an lstopo XML file.",
+   [](Spec s, Text t) { s.placement.topology_file = filled(t); }},
+  {"json", kPlacement, "", "With --dry-run: print the plan as JSON.",
+   [](Spec s, Text t) { s.json = boolean(t); }},
+
+  {"timeout", kFailures, "D", "Limit on the whole job.",
+   [](Spec s, Text t) { s.supervision.timeout = positive_duration(t); }},
+  {"startup-timeout", kFailures, "D",
+   "With --hang-timeout: the allowance for start-up. Default: that limit, and at least 30s.",
+   [](Spec s, Text t) { s.supervision.startup_timeout = positive_duration(t); }},
+  {"exit-timeout", kFailures, "D", "Limit on the other ranks once one has exited 0.",
+   [](Spec s, Text t) { s.supervision.exit_timeout = positive_duration(t); }},
+  {"shutdown-timeout", kFailures, "D", "Grace between the signal to stop and SIGKILL. Default: 30s.",
+   [](Spec s, Text t) { s.supervision.shutdown_timeout = duration(t); }, kTorchrun},
+  {"blame-timeout", kFailures, "D",
+   "When a rank only says that it lost a peer, how long the peer has to say why. Default: 10s.",
+   [](Spec s, Text t) { s.supervision.blame_timeout = duration(t); }},
+  {"no-restart-on", kFailures, "CODES", "Exit statuses that end the job at once, as in 2,64-78.",
+   [](Spec s, Text t) { s.supervision.restarts.no_restart_on = integers(t, 1, 255); }},
+  {"signals-to-handle", kFailures, "SIGNALS",
+   "Signals that are passed on and stop the job. Default: SIGTERM, SIGINT, SIGHUP and SIGQUIT.",
+   [](Spec s, Text t) {
+     s.supervision.stop_signals = signals(t);
+     s.supervision.signals_to_handle = t;
+   }, kTorchrun},
+  {"health-check", kFailures, "COMMAND", "A shell command that must pass on each node before each attempt.",
+   [](Spec s, Text t) { s.supervision.health_check = filled(t); }},
+
+  {"tee", kOutput, "STREAMS",
+   "Copy to log files, and prefix on the console: 1 is stdout, 2 stderr, 3 both; 0:1,2:3 goes by rank.",
+   [](Spec s, Text t) { s.output.tee = streams(t); }, kTorchrun, 't'},
+  {"redirects", kOutput, "STREAMS", "Write to log files instead of the console; values as for --tee.",
+   [](Spec s, Text t) { s.output.redirects = streams(t); }, kTorchrun, 'r'},
+  {"local-ranks-filter", kOutput, "RANKS", "Show only these local ranks on the console.",
+   [](Spec s, Text t) {
+     if (!t.empty()) s.output.local_ranks_filter = integers(t, 0, job::kMaxRanksPerNode - 1);
+   }, kTorchrun},
+  {"duplicate-stdout-filters", kOutput, "WORDS",
+   "Copy --tee lines that hold one of these to filtered_stdout.log.",
+   [](Spec s, Text t) { s.output.stdout_filters = filters(t); }, kTorchrun},
+  {"duplicate-stderr-filters", kOutput, "WORDS", "The same for filtered_stderr.log.",
+   [](Spec s, Text t) { s.output.stderr_filters = filters(t); }, kTorchrun},
+  {"stdin", kOutput, "RANK|none", "The rank that reads standard input. Default: 0.",
+   [](Spec s, Text t) { s.output.stdin_rank = integer_or("none", t, 0, INT_MAX); }},
+
+  {"nnodes", kNodes, "N|MIN:MAX", "Nodes in the job; a range makes it elastic. Default: 1.",
+   [](Spec s, Text t) { std::tie(s.rendezvous.min_nodes, s.rendezvous.max_nodes) = node_range(t); },
+   kTorchrun},
+  {"standalone", kNodes, "", "One node on a free port, whatever the other options or the scheduler say.",
+   [](Spec s, Text t) { s.rendezvous.standalone = boolean(t); }, kTorchrun},
+  {"node-rank", kNodes, "N", "This node's index, for the static backend.",
+   [](Spec s, Text t) { s.rendezvous.node_rank = integer(t, 0, job::kMaxNodes - 1); }, kTorchrun},
+  {"master-addr", kNodes, "HOST", "The address of node 0, for the static backend.",
+   [](Spec s, Text t) { s.rendezvous.master_addr = unless_empty(t); }, kTorchrun},
+  {"master-port", kNodes, "PORT", "Its port. Default: 29500, or a free one on a single node.",
+   [](Spec s, Text t) { s.rendezvous.master_port = integer(t, 0, 65535); }, kTorchrun},
+  {"rdzv-backend", kNodes, "static|c10d|etcd|etcd-v2", "How nodes find each other. Default: static.",
+   [](Spec s, Text t) { s.rendezvous.backend = job::Backend{choice(t, {"static", "c10d", "etcd", "etcd-v2"})}; },
+   kTorchrun},
+  {"rdzv-endpoint", kNodes, "HOST:PORT", "Where they meet; for etcd, a list.",
+   [](Spec s, Text t) { s.rendezvous.endpoint = unless_empty(t); }, kTorchrun},
+  {"rdzv-id", kNodes, "ID", "The job's name, the same on all its nodes.",
+   [](Spec s, Text t) { s.rendezvous.run_id = unless_empty(t); }, kTorchrun},
+  {"rdzv-conf", kNodes, "KEY=VALUE,...", "Time limits and settings of the backend.",
+   [](Spec s, Text t) { s.rendezvous.conf = rendezvous_conf(t); }, kTorchrun},
+  {"local-addr", kNodes, "HOST", "The address at which other nodes reach this one.",
+   [](Spec s, Text t) { s.rendezvous.local_addr = unless_empty(t); }, kTorchrun},
+  {"token-file", kNodes, "FILE", "A secret by which launchers know each other; or set LAUNCH_TOKEN.",
+   [](Spec s, Text t) { s.rendezvous.token_file = filled(t); }},
+  {"store", kNodes, "launcher|rank0", "Who serves MASTER_PORT. Default: launcher.",
+   [](Spec s, Text t) { s.rendezvous.store = job::StoreHost{choice(t, {"launcher", "rank0"})}; }},
+
+  {"report", kReports, "FILE", "Write the outcome as JSON.",
+   [](Spec s, Text t) { s.report_file = filled(t); }},
+  {"junit", kReports, "FILE", "Write the outcome as JUnit XML.",
+   [](Spec s, Text t) { s.junit_file = filled(t); }},
+  {"event-log-handler", kReports, "null|console",
+   "With console, say when each rank starts and ends. Python plug-ins are refused.",
+   [](Spec s, Text t) { s.log_events = choice(t, {"null", "console"}) == 1; }, kTorchrun},
+  {"pass-fd", kReports, "FD", "Keep this descriptor open in every rank.",
+   [](Spec s, Text t) { s.passed_fds.push_back(integer(t, 3, INT_MAX)); }, kRepeated | kFlagOnly},
+  {"parent-fd", kReports, "FD",
+   "A socket that gets each attempt's pids as a JSON line. The job is killed when its other end closes.",
+   [](Spec s, Text t) { s.parent_fd = integer(t, 3, INT_MAX); }, kFlagOnly},
+
+  {"monitor-interval", kOther, "D", "For torchrun's sake: launch sees each exit at once, which meets any interval.",
+   [](Spec, Text t) { duration(t); }, kTorchrun},
+  {"start-method", kOther, "spawn|fork|forkserver",
+   "For torchrun's sake: each gives a rank a process of its own, as launch always does.",
+   [](Spec, Text t) { choice(t, {"spawn", "fork", "forkserver"}); }, kTorchrun},
+  {"logs-specs", kOther, "default", "For torchrun's sake: the built-in log layout. Python plug-ins are refused.",
+   [](Spec, Text t) { choice(t, {"default"}); }, kTorchrun | kNoVariable},
+  {"generate", kOther, "bash|zsh|fish|man|schema|markdown",
+   "Print completions, the man page, the job files' schema or the table of options.", nullptr, kFlagOnly},
+  {"version", kOther, "", "Print the version.", nullptr, kFlagOnly},
+  {"help", kOther, "", "Print this help.", nullptr, kTorchrun | kFlagOnly, 'h'},
+};
+// clang-format on
+
+}  // namespace
+
+Arity Option::arity() const {
+  if (value.empty()) return Arity::kSwitch;
+  if (has(kRepeated)) return Arity::kRepeated;
+  return has(kOptional) ? Arity::kOptional : Arity::kValue;
+}
+
+std::vector<std::string> Option::choices() const {
+  auto words = split(value, '|');
+  std::erase_if(words, [](const std::string& word) { return std::islower(word[0]) == 0; });
+  return words;
+}
+
+bool Option::takes_list() const {
+  return value.ends_with('S') || value.ends_with("...") || value == "LIST" ||
+         name == "rdzv-endpoint";
+}
+
+bool Option::takes_object() const {
+  return value == "STREAMS" || contains(value, "=");
+}
+
+std::span<const Option> options() {
+  return kOptions;
+}
+
+const Option* find_option(std::string_view name) {
+  const auto* found =
+      std::find_if(std::begin(kOptions), std::end(kOptions), [&](const Option& option) {
+        return option.name == name || (!name.empty() && option.alias == name);
+      });
+  return found == std::end(kOptions) ? nullptr : found;
+}
+
+std::string suggest_option(std::string_view word, std::string_view prefix) {
+  std::vector<std::string> names;
+  for (const auto& option : kOptions) {
+    names.emplace_back(option.name);
+    if (!option.alias.empty()) names.emplace_back(option.alias);
+  }
+  const auto match = nearest(replace_all(lower(word), "_", "-"), names);
+  return match ? sformat("; did you mean {}{}?", prefix, *match) : "";
+}
+
+}  // namespace launch::cli

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/spec.hpp"
+
+namespace launch::cli {
+
+enum class Group { kCommon, kProgram, kPlacement, kFailures, kOutput, kNodes, kReports, kOther };
+
+enum class Arity {
+  kSwitch,
+  kValue,
+  kRepeated,
+  kOptional,  ///< a value only after "="
+};
+
+/// A row of the one table from which parsing, help, the manual, the schema and completions come.
+struct Option {
+  std::string_view name;
+  Group group = Group::kOther;
+  /// The placeholder. Lower-case words between bars are fixed choices; FILE and DIR are paths.
+  /// Empty for a switch.
+  std::string_view value;
+  std::string_view help;
+  /// Throws Error with what is wrong with the value. Null where `parse` itself acts on the option.
+  void (*apply)(job::JobSpec&, const std::string& value) = nullptr;
+  unsigned traits = 0;
+  char letter = 0;
+  std::string_view alias;
+
+  static constexpr unsigned kTorchrun = 1;  ///< its prefixes win over those of our own options
+  static constexpr unsigned kRepeated = 2;
+  static constexpr unsigned kOptional = 4;
+  static constexpr unsigned kNoVariable = 8;  ///< has no PET_* form
+  static constexpr unsigned kFlagOnly = 16;   ///< neither a variable nor a key of a job file
+
+  bool has(unsigned trait) const { return (traits & trait) != 0; }
+  Arity arity() const;
+  std::vector<std::string> choices() const;
+  /// Whether its one value is a list with commas.
+  bool takes_list() const;
+  /// Whether a job file may give it as an object.
+  bool takes_object() const;
+};
+
+std::span<const Option> options();
+
+/// By exact name or alias, with dashes; null if there is none.
+const Option* find_option(std::string_view name);
+
+/// "; did you mean <prefix>name?", or nothing.
+std::string suggest_option(std::string_view word, std::string_view prefix);
+
+/// One value for one option. A switch is "1" or "0".
+struct Setting {
+  const Option* option = nullptr;
+  std::string value;
+  std::string origin;  ///< for messages: "--nproc", "PET_NNODES", "job.json:3: nproc"
+};
+
+/// What one source, such as the command line or a job file, says.
+struct Layer {
+  std::vector<Setting> settings;
+  std::vector<std::string> command;
+};
+
+}  // namespace launch::cli

@@ -1,0 +1,78 @@
+#include "cli/parse.hpp"
+
+#include <map>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cli/arguments.hpp"
+#include "cli/config.hpp"
+#include "cli/generate.hpp"
+#include "cli/scheduler.hpp"
+#include "job/validate.hpp"
+
+namespace launch::cli {
+namespace {
+
+std::vector<std::string> values_of(const Layer& layer, std::string_view name) {
+  std::vector<std::string> values;
+  for (const auto& setting : layer.settings) {
+    if (setting.option->name == name) values.push_back(setting.value);
+  }
+  return values;
+}
+
+// What a setting decides: its option or, for NAME=VALUE, that one name.
+std::string subject_of(const Setting& setting) {
+  std::string subject(setting.option->name);
+  if (setting.option->arity() != Arity::kRepeated) return subject;
+  const std::string name = setting.value.substr(0, setting.value.find('='));
+  return subject + " " + (subject == "payload" ? upper(name) : name);
+}
+
+// Layers come strongest first. A value that is overridden is never read, so it cannot be wrong.
+std::set<std::string> apply_layers(const std::vector<Layer>& layers, job::JobSpec& spec) {
+  std::map<std::string, const Layer*> decided_by;
+  std::set<std::string> given;
+  for (const auto& layer : layers) {
+    for (const auto& setting : layer.settings) {
+      if (decided_by.emplace(subject_of(setting), &layer).first->second != &layer) continue;
+      given.emplace(setting.option->name);
+      try {
+        if (setting.option->apply != nullptr) setting.option->apply(spec, setting.value);
+      } catch (const Error& error) {
+        throw usage_error("{}: {}", setting.origin, error.what());
+      }
+    }
+    if (spec.program.name.empty() && !layer.command.empty()) {
+      spec.program.name = layer.command.front();
+      spec.program.args.assign(layer.command.begin() + 1, layer.command.end());
+    }
+  }
+  return given;
+}
+
+}  // namespace
+
+Invocation parse(const std::vector<std::string>& args, const Environment& env,
+                 const FileReader& read_file) {
+  const Layer flags = read_arguments(args);
+  if (!values_of(flags, "help").empty()) return {.text = help_text()};
+  if (!values_of(flags, "version").empty()) return {.text = sformat("launch {}\n", version())};
+  if (const auto kinds = values_of(flags, "generate"); !kinds.empty())
+    return {.text = generate(kinds.back())};
+
+  std::vector<Layer> layers{flags, read_variables(env)};
+  const auto files = values_of(flags, "config");
+  for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    layers.push_back(read_config(read_file(*file, kMaxConfigSize + 1), *file));
+  }
+  job::JobSpec spec;
+  const auto given = apply_layers(layers, spec);
+  spec.output.prefix_template = lookup_filled(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+  apply_scheduler(spec, given, env);
+  job::validate(spec);
+  return {.spec = std::move(spec)};
+}
+
+}  // namespace launch::cli

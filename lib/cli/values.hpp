@@ -1,0 +1,43 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/time.hpp"
+#include "job/spec.hpp"
+
+/// Readers of option values. Each throws Error with what it expected; the caller says where.
+namespace launch::cli::value {
+
+bool boolean(std::string_view text);
+int integer(std::string_view text, int least, int most);
+Duration duration(std::string_view text);
+Duration positive_duration(std::string_view text);
+std::string filled(const std::string& text);
+
+/// None for the word `keyword`.
+std::optional<int> integer_or(std::string_view keyword, std::string_view text, int least, int most);
+
+/// The index of `text` among `words`.
+int choice(std::string_view text, std::initializer_list<std::string_view> words);
+
+std::set<int> integers(std::string_view text, int least, int most);
+std::set<int> signals(std::string_view text);
+std::pair<std::string, std::string> assignment(const std::string& text);
+
+job::RankCount rank_count(std::string_view text);
+std::pair<int, int> node_range(std::string_view text);
+std::map<std::string, std::string> rendezvous_conf(std::string_view text);
+job::StreamChoice streams(std::string_view text);
+job::PayloadSource payload(const std::string& text);
+job::PreloadSpec preload(std::string_view text);
+
+/// Split at commas, where two in a row stand for one.
+std::vector<std::string> filters(std::string_view text);
+
+}  // namespace launch::cli::value
