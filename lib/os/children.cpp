@@ -68,6 +68,10 @@ void become_subreaper() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw system_failure("become a subreaper");
 }
 
+bool has_children() {
+  return has_child(P_ALL, 0);
+}
+
 bool owns_group(pid_t group) {
   return group > 0 && has_child(P_PGID, group);
 }
@@ -87,7 +91,7 @@ bool signal_descendant(pid_t pid, int signal) {
 }
 
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared) {
-  if (!has_child(P_ALL, 0)) return {};
+  if (!has_children()) return {};
   const auto is_spared = [&](pid_t pid) {
     return std::find(spared.begin(), spared.end(), pid) != spared.end();
   };
@@ -101,6 +105,18 @@ std::vector<pid_t> kill_children(const std::vector<pid_t>& spared) {
     ::kill(child, SIGKILL);
   }
   return children;
+}
+
+void kill_children_and_wait(Duration limit, const std::vector<pid_t>& spared) {
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  const TimePoint deadline = Clock::now() + limit;
+  while (!kill_children(spared).empty() && Clock::now() < deadline) {
+    const timespec turn{0, 20'000'000};
+    ::sigtimedwait(&child_ended, nullptr, &turn);
+    Reaper().reap();
+  }
 }
 
 }  // namespace launch::os

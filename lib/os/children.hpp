@@ -7,6 +7,8 @@
 #include <map>
 #include <vector>
 
+#include "base/time.hpp"
+
 /// Reaping and signalling. We are a subreaper, so every orphan below us becomes our child, and the
 /// pid of a child cannot be reused until we reap it. That is what makes a signal safe to send.
 namespace launch::os {
@@ -53,6 +55,8 @@ class Child {
 
 void become_subreaper();
 
+bool has_children();
+
 /// Whether a child of ours is in the group, which proves that the group is ours.
 bool owns_group(pid_t group);
 
@@ -65,5 +69,8 @@ bool signal_descendant(pid_t pid, int signal);
 /// Sends SIGKILL to every child but the `spared`, and returns those children. Their own children
 /// come to us as they die, so call it after each reaping until it returns none.
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared = {});
+
+/// The same, to the end or for `limit`, without a loop. SIGCHLD must be blocked.
+void kill_children_and_wait(Duration limit, const std::vector<pid_t>& spared = {});
 
 }  // namespace launch::os

@@ -27,6 +27,9 @@ int check_replaceable(const std::string& path);
 
 bool exists(const std::string& path);
 
+/// In seconds since the epoch.
+std::optional<double> modification_time(const std::string& path);
+
 /// The names in a folder; none if it cannot be read.
 std::vector<std::string> list_folder(const std::string& path);
 

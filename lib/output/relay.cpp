@@ -1,0 +1,155 @@
+#include "output/relay.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <thread>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "os/files.hpp"
+#include "os/terminal.hpp"
+
+namespace launch::output {
+
+Relay::Relay(os::Loop& loop, const job::OutputSpec& spec, bool colours, os::Callback on_reader_gone)
+    : loop_(loop),
+      spec_(spec),
+      colours_(colours),
+      on_reader_gone_(std::move(on_reader_gone)),
+      out_(loop, STDOUT_FILENO, "standard output", console_events()),
+      files_(loop, {[this] { on_progress(); },
+                    [this](const Target& target, int error) { warn_of_log(target.name, error); }}),
+      flush_timer_(loop) {
+  if (!os::same_destination(STDOUT_FILENO, STDERR_FILENO)) {
+    err_.emplace(loop, STDERR_FILENO, "standard error", console_events());
+  }
+  log::set_writer([this, owner = std::this_thread::get_id()](std::string_view line) {
+    if (std::this_thread::get_id() == owner) return announce(kStderr, line);
+    loop_.post([this, text = std::string(line)] { announce(kStderr, text); });
+  });
+}
+
+Relay::~Relay() {
+  log::set_writer({});
+  on_flushed_ = nullptr;
+  close_all();
+}
+
+Sink::Events Relay::console_events() {
+  return {[this] { on_progress(); },
+          [this](const Target& target, int error) {
+            if (error == EPIPE || error == ECONNRESET) return on_reader_gone_();
+            log::say("cannot write to {}: {}; the job goes on without it", target.name,
+                     errno_text(error));
+          }};
+}
+
+RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends) {
+  const auto open_stream = [&](StreamKind kind, os::Fd& write_end) {
+    const char* file = kind == kStdout ? "stdout.log" : "stderr.log";
+    Stream::Destinations to{.route = route_of(spec_, kind, name), .files = &files_};
+    if (to.route.console) {
+      to.console = &console(kind);
+      const bool colour = colours_ && spec_.label && to.console->is_terminal();
+      to.console_prefix = colour ? coloured(to.route.prefix, name.rank) : to.route.prefix;
+    }
+    const bool logs = attempt_folder != kNoLogs;
+    if (logs && to.route.file)
+      to.log = open_log(sformat("{}/{}/{}", attempt_folder, name.local_rank, file));
+    if (logs && !to.route.filters.empty()) {
+      const std::string path = sformat("{}/filtered_{}", attempt_folder, file);
+      if (!filtered_logs_.contains(path)) filtered_logs_[path] = open_log(path);
+      to.filtered_log = filtered_logs_[path];
+    }
+    return add_stream(std::move(to), write_end);
+  };
+  const Route route = route_of(spec_, kStdout, name);
+  const bool one_way =
+      route == route_of(spec_, kStderr, name) && !route.file && !(err_ && route.console);
+  RankOutput output{.out = open_stream(kStdout, ends.out)};
+  output.err = one_way ? output.out : open_stream(kStderr, ends.err);
+  return output;
+}
+
+Stream* Relay::open_helper(WriteEnds& ends) {
+  return add_stream({.console = &console(kStderr)}, ends.out);
+}
+
+bool Relay::on_terminal(StreamKind kind, const RankName& name) {
+  return console(kind).is_terminal() && route_of(spec_, kind, name).console;
+}
+
+Stream* Relay::add_stream(Stream::Destinations destinations, os::Fd& write_end) {
+  const bool terminal = destinations.console != nullptr && destinations.console->is_terminal();
+  // The system has only so many pseudo-terminals, and a pipe is the next best.
+  auto channel = terminal ? os::make_pseudo_terminal() : std::nullopt;
+  if (!channel) channel = os::make_pipe();
+  write_end = std::move(channel->write);
+  streams_.push_back(
+      std::make_unique<Stream>(loop_, std::move(channel->read), std::move(destinations)));
+  streams_.back()->fit_terminal();
+  return streams_.back().get();
+}
+
+std::shared_ptr<Target> Relay::open_log(const std::string& path) {
+  os::Fd file = os::open_file(path, O_WRONLY | O_CREAT | O_APPEND);
+  if (!file) {
+    warn_of_log(path, errno);
+    return nullptr;
+  }
+  return std::make_shared<Target>(Target{.fd = file.get(), .owned = std::move(file), .name = path});
+}
+
+void Relay::warn_of_log(const std::string& path, int error) {
+  if (std::exchange(warned_of_logs_, true)) return;
+  log::say("cannot write {}: {}; the job goes on, but its logs are incomplete", path,
+           errno_text(error));
+}
+
+void Relay::close_all() {
+  // Closing one stream may wake the others, so they leave the list first.
+  auto closing = std::exchange(streams_, {});
+  for (const auto& stream : closing) stream->drain();
+  closing.clear();
+  filtered_logs_.clear();
+}
+
+void Relay::fit_terminals() const {
+  for (const auto& stream : streams_) stream->fit_terminal();
+}
+
+std::optional<TimePoint> Relay::last_output() const {
+  std::optional<TimePoint> last;
+  for (const auto& stream : streams_) last = std::max(last, stream->last_output());
+  return last;
+}
+
+void Relay::on_progress() {
+  for (const auto& stream : streams_) stream->resume();
+  if (!on_flushed_) return;
+  // Each is asked, so that each will tell when it empties.
+  const int busy = !out_.sink().empty() + (err_ && !err_->sink().empty()) + !files_.empty();
+  if (busy == 0) std::exchange(on_flushed_, nullptr)();
+}
+
+void Relay::flush(std::optional<Duration> patience, os::Callback done) {
+  on_flushed_ = std::move(done);
+  if (patience) watch_flush(*patience, bytes_written());
+  on_progress();
+}
+
+void Relay::watch_flush(Duration patience, std::uint64_t written_before) {
+  flush_timer_.start(patience, [this, patience, written_before] {
+    if (bytes_written() != written_before) return watch_flush(patience, bytes_written());
+    if (on_flushed_) std::exchange(on_flushed_, nullptr)();
+  });
+}
+
+std::uint64_t Relay::bytes_written() const {
+  return out_.sink().bytes_written() + (err_ ? err_->sink().bytes_written() : 0) +
+         files_.bytes_written();
+}
+
+}  // namespace launch::output

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/spec.hpp"
+#include "os/loop.hpp"
+#include "output/console.hpp"
+#include "output/route.hpp"
+#include "output/stream.hpp"
+
+namespace launch::output {
+
+/// In place of a log folder: what would go to files goes nowhere.
+constexpr const char* kNoLogs = "/dev/null";
+
+/// The streams of one rank. The relay owns them, until `close_all`.
+struct RankOutput {
+  Stream* out = nullptr;
+  Stream* err = nullptr;  ///< the same as `out` where both go one way, which keeps their order
+};
+
+/// What the rank writes to. Close these once it has started.
+struct WriteEnds {
+  os::Fd out;
+  os::Fd err;
+  int stderr_fd() const { return err ? err.get() : out.get(); }
+};
+
+/// Everything that ranks print, and the launcher's own messages, for as long as it exists.
+class Relay {
+ public:
+  Relay(os::Loop& loop, const job::OutputSpec& spec, bool colours, os::Callback on_reader_gone);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay();
+
+  /// Logs go in `<attempt_folder>/<local rank>/`, which must exist if the spec asks for any.
+  RankOutput open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends);
+
+  /// A stream of a helper process, shown on standard error.
+  Stream* open_helper(WriteEnds& ends);
+
+  /// Takes what is left in every stream, and closes them.
+  void close_all();
+
+  /// Prints whole lines as they are.
+  void announce(StreamKind kind, std::string_view lines) { console(kind).announce(lines); }
+
+  /// Whether ranks are given a terminal for this stream.
+  bool on_terminal(StreamKind kind, const RankName& name);
+
+  void fit_terminals() const;
+  std::optional<TimePoint> last_output() const;
+
+  /// Calls `done` once all is written, or once the readers have taken nothing for `patience`.
+  /// A later call replaces an earlier one.
+  void flush(std::optional<Duration> patience, os::Callback done);
+
+ private:
+  Console& console(StreamKind kind) { return kind == kStderr && err_ ? *err_ : out_; }
+  Stream* add_stream(Stream::Destinations destinations, os::Fd& write_end);
+  std::shared_ptr<Target> open_log(const std::string& path);
+  Sink::Events console_events();
+  void warn_of_log(const std::string& path, int error);
+  void on_progress();
+  void watch_flush(Duration patience, std::uint64_t written_before);
+  std::uint64_t bytes_written() const;
+
+  os::Loop& loop_;
+  const job::OutputSpec& spec_;
+  bool colours_;
+  os::Callback on_reader_gone_;
+  Console out_;
+  std::optional<Console> err_;  ///< none if it leads to the same place
+  Sink files_;
+  std::map<std::string, std::shared_ptr<Target>> filtered_logs_;
+  std::vector<std::unique_ptr<Stream>> streams_;
+  bool warned_of_logs_ = false;
+  os::Callback on_flushed_;
+  os::Timer flush_timer_;
+};
+
+}  // namespace launch::output

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "os/fd.hpp"
+#include "os/loop.hpp"
+#include "output/console.hpp"
+#include "output/route.hpp"
+#include "output/sink.hpp"
+#include "output/tail.hpp"
+
+namespace launch::output {
+
+/// Carries one stream of one rank from its pipe or pseudo-terminal to wherever it is routed.
+class Stream {
+ public:
+  struct Destinations {
+    Route route;
+    Console* console = nullptr;
+    std::string console_prefix;
+    Sink* files = nullptr;
+    std::shared_ptr<Target> log;
+    std::shared_ptr<Target> filtered_log;
+  };
+
+  Stream(os::Loop& loop, os::Fd input, Destinations destinations);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
+  /// Reads again if it had paused for a congested destination.
+  void resume();
+
+  /// Takes what has been written so far, however congested the destinations are.
+  void drain();
+
+  /// Until `end_capture`, which returns them, bytes are kept instead of being passed on.
+  void begin_capture();
+  std::string end_capture();
+  std::string_view captured() const { return capture_ ? std::string_view(*capture_) : ""; }
+
+  /// Passes bytes on as if the rank had just written them.
+  void deliver(std::string_view bytes);
+
+  /// Gives a pseudo-terminal the console's size, less the room that the prefix takes.
+  void fit_terminal() const;
+
+  int fd() const { return input_.get(); }
+  const Tail& tail() const { return tail_; }
+  std::optional<TimePoint> last_output() const { return paused_ ? Clock::now() : last_output_; }
+
+ private:
+  std::size_t read_once();
+  void read_more();
+  bool congested() const;
+  void copy_matches(std::string_view bytes, bool at_end);
+  void close();
+
+  os::Fd input_;
+  std::optional<os::Watch> watch_;
+  os::Loop& loop_;
+  std::optional<os::Timer> breather_;
+  Destinations to_;
+  Console::SourceId source_ = 0;
+  Tail tail_;
+  std::string unfiltered_;  ///< the start of a line that the filters have yet to see
+  std::optional<std::string> capture_;
+  std::optional<TimePoint> last_output_;
+  int reads_in_a_rush_ = 0;
+  bool enlarged_ = false;
+  bool paused_ = false;
+};
+
+}  // namespace launch::output
