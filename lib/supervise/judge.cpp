@@ -19,6 +19,7 @@ constexpr double kSignalSkewSeconds = 1;
 const char* reason_of(Cause cause) {
   switch (cause) {
     case Cause::kSignal:
+    case Cause::kStopRequest:
       return "stopped";
     case Cause::kTimeout:
       return "timeout";
@@ -134,6 +135,12 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
     verdict.delay = backoff(verdict.ledger.quick_failures);
   }
   return verdict;
+}
+
+bool was_told_to_end(const Verdict& verdict) {
+  const auto is = [&](Cause cause) { return verdict.root_cause->reason == reason_of(cause); };
+  return verdict.root_cause && (is(Cause::kSignal) || is(Cause::kTimeout) || is(Cause::kHang) ||
+                                is(Cause::kConsoleClosed));
 }
 
 }  // namespace launch::supervise

@@ -11,4 +11,7 @@ namespace launch::supervise {
 Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& policy,
               Ledger ledger);
 
+/// Whether someone waits for the job to be gone, rather than for the last of its output.
+bool was_told_to_end(const Verdict& verdict);
+
 }  // namespace launch::supervise

@@ -44,6 +44,7 @@ enum class Cause {
   kExitTimeout,     ///< --exit-timeout
   kHang,            ///< --hang-timeout, or a file timer
   kConsoleClosed,   ///< our standard output lost its reader
+  kStopRequest,     ///< launch ctl stop
   kRestartRequest,  ///< launch ctl restart; spends no restart
   kLauncherError,   ///< ranks could not be started, or the launcher cannot go on
   kNodeLost,        ///< spends no restart; the cluster decides whether enough nodes are left
@@ -73,6 +74,7 @@ enum class Alarm {
   kRankDone,   ///< a rank exited 0, which starts --exit-timeout
   kSuspicion,  ///< a rank failed for want of a peer: let the culprit speak
   kStop,       ///< stop your ranks
+  kKill,       ///< from the cluster alone: this node is cut off, so its ranks get no grace
 };
 
 struct RootCause {

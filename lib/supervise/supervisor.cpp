@@ -1,5 +1,6 @@
 #include "supervise/supervisor.hpp"
 
+#include <array>
 #include <utility>
 
 #include "base/error.hpp"
@@ -88,6 +89,7 @@ void Supervisor::on(const event::Interrupted& interrupted) {
 }
 
 void Supervisor::on(const event::Alarmed& alarmed) {
+  if (alarmed.alarm == Alarm::kKill && (ranks_undisturbed() || state_ == State::kStopping)) kill();
   if (!ranks_undisturbed()) return;
   if (alarmed.alarm == Alarm::kStop) stop(SIGTERM);
   if (alarmed.alarm == Alarm::kRankDone) start_exit_timer();
@@ -177,6 +179,12 @@ void Supervisor::kill() {
 void Supervisor::exit(std::optional<Interruption> why) {
   enter(State::kDone);
   actions_.emplace_back(action::Exit{std::move(why)});
+}
+
+const char* name_of(Supervisor::State state) {
+  constexpr std::array kNames{"starting", "running",  "failing", "stopping",
+                              "stopping", "finished", "waiting", "exiting"};
+  return kNames.at(static_cast<std::size_t>(state));
 }
 
 }  // namespace launch::supervise

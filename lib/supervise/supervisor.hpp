@@ -140,4 +140,7 @@ class Supervisor {
   std::vector<Action> actions_;
 };
 
+/// The word that `launch ctl` shows.
+const char* name_of(Supervisor::State state);
+
 }  // namespace launch::supervise

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "supervise/outcome.hpp"
+
+/// An outcome as text for people and for programs. Whatever ranks printed stays mere text.
+namespace launch::report {
+
+/// The whole job.
+struct Outcome {
+  std::string program;
+  std::string run_id;
+  double started_at = 0;
+  double ended_at = 0;
+  std::vector<supervise::Verdict> attempts;  ///< those in which ranks ran
+  supervise::Verdict last;                   ///< how the job ended
+};
+
+/// One word for what became of a rank: ok, failed, victim, stopped or stuck.
+const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdict& verdict);
+
+/// The lines that end a failed job. They fit one screen of 80 by 24.
+std::vector<std::string> summary(const supervise::Verdict& verdict);
+
+std::string restart_line(const supervise::Verdict& verdict, int max_restarts);
+
+std::string to_json(const Outcome& outcome);
+std::string to_junit(const Outcome& outcome);
+
+/// What torchrun writes to its own TORCHELASTIC_ERROR_FILE. Needs a root cause.
+std::string to_error_file(const Outcome& outcome);
+
+/// A workflow command for standard output. Needs a root cause.
+std::string github_annotation(const supervise::Verdict& verdict);
+
+/// Markdown for GITHUB_STEP_SUMMARY. Needs a root cause.
+std::string github_summary(const supervise::Verdict& verdict);
+
+}  // namespace launch::report

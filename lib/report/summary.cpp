@@ -1,0 +1,103 @@
+#include <algorithm>
+#include <map>
+#include <string_view>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "report/report.hpp"
+#include "supervise/evidence.hpp"
+
+namespace launch::report {
+namespace {
+
+constexpr std::size_t kColumns = 80;
+constexpr std::size_t kRows = 22;  // which leaves room for the command and the next prompt
+constexpr std::size_t kLongestLine = 3 * kColumns - 12;
+
+std::size_t rows_of(const std::string& line) {
+  return (std::string_view("launch: ").size() + line.size() + kColumns - 1) / kColumns;
+}
+
+std::string others_line(const supervise::Verdict& verdict) {
+  std::map<std::string_view, std::vector<int>> groups;
+  for (const auto& rank : verdict.ranks) {
+    if (rank.rank != verdict.root_cause->rank)
+      groups[outcome_of(rank, verdict)].push_back(rank.rank);
+  }
+  std::vector<std::string> parts;
+  for (const auto& [word, phrase] : {std::pair{"victim", "lost a peer"},
+                                     {"failed", "also failed"},
+                                     {"stopped", "stopped by launch"},
+                                     {"stuck", "could not be killed"},
+                                     {"ok", "exited 0"}}) {
+    const auto& ranks = groups[word];
+    if (ranks.empty()) continue;
+    const std::string named = format_ranks(ranks);
+    const bool short_enough = named.size() <= 24;
+    parts.push_back(
+        sformat("{} {}", short_enough ? named : count_of(ranks.size(), "rank"), phrase));
+  }
+  return join(parts, "; ");
+}
+
+std::string logs_line(const supervise::Verdict& verdict) {
+  const supervise::RankResult* logged = nullptr;
+  for (const auto& rank : verdict.ranks) {
+    if (rank.log_folder.empty()) continue;
+    if (rank.rank == verdict.root_cause->rank) return "logs: " + rank.log_folder;
+    if (logged == nullptr) logged = &rank;
+  }
+  return logged == nullptr ? ""
+                           : "logs: " + logged->log_folder.substr(0, logged->log_folder.rfind('/'));
+}
+
+}  // namespace
+
+const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdict& verdict) {
+  if (!rank.status) return "stuck";
+  if (verdict.root_cause && verdict.root_cause->rank == rank.rank) return "failed";
+  const auto fate = supervise::fate_of(rank);
+  if (fate == supervise::Fate::kVictim) return "victim";
+  if (rank.told_to_stop && (rank.killed_by_us || !rank.complaint || rank.status == 0))
+    return "stopped";
+  return fate == supervise::Fate::kSuccess ? "ok" : "failed";
+}
+
+std::vector<std::string> summary(const supervise::Verdict& verdict) {
+  if (!verdict.root_cause) return {};
+  const auto& cause = *verdict.root_cause;
+  std::vector<std::string> lines{shorten(cause.headline, kLongestLine)};
+  if (cause.reason == "stopped" || cause.reason == "console_closed") return lines;
+
+  std::vector<std::string> closing{others_line(verdict), logs_line(verdict)};
+  if (verdict.ledger.restarts > 0)
+    closing.push_back("gave up after " + count_of(verdict.ledger.restarts, "restart"));
+  std::erase(closing, "");
+  std::size_t rows = rows_of(lines[0]);
+  for (const auto& line : closing) rows += rows_of(line);
+
+  // A rank's last lines matter most at their end, and stacks at their start.
+  auto detail = split(cause.detail, '\n');
+  std::erase(detail, "");
+  const bool from_end = cause.reason != "hang";
+  if (from_end) std::reverse(detail.begin(), detail.end());
+  for (const auto& text : detail) {
+    const std::string line = "  " + shorten(text, kLongestLine);
+    if ((rows += rows_of(line)) > kRows) break;
+    lines.insert(from_end ? lines.begin() + 1 : lines.end(), line);
+  }
+  lines.insert(lines.end(), closing.begin(), closing.end());
+  return lines;
+}
+
+std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {
+  const auto& cause = *verdict.root_cause;
+  const std::string what = shorten(cause.headline, 2 * kColumns);
+  if (cause.reason.starts_with("node_") || cause.reason == "restart_requested")
+    return what + "; restarting";
+  const std::string wait =
+      verdict.delay == Duration() ? "" : " in " + format_duration(verdict.delay);
+  return sformat("{}; restart {} of {}{}", what, verdict.ledger.restarts, max_restarts, wait);
+}
+
+}  // namespace launch::report
