@@ -1,0 +1,160 @@
+#include "inspect/stack_collector.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cstdlib>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "inspect/stack_hook.hpp"
+#include "inspect/stack_text.hpp"
+#include "os/files.hpp"
+#include "os/procfs.hpp"
+#include "os/self.hpp"
+#include "os/spawn.hpp"
+
+namespace launch::inspect {
+namespace {
+
+constexpr int kSpiesAtOnce = 8;
+constexpr Duration kQuiet = 50ms;
+
+// Behind a shell script, the Python process is further down.
+std::optional<pid_t> find_hooked(pid_t rank) {
+  if (os::catches_signal(rank, stack_signal())) return rank;
+  for (const pid_t pid : os::descendants_of(rank)) {
+    if (os::catches_signal(pid, stack_signal())) return pid;
+  }
+  return std::nullopt;
+}
+
+// The dump goes to the process's standard error, so a process that redirected that is left alone.
+bool writes_to(pid_t pid, const output::Stream& stream) {
+  struct stat ours{};
+  struct stat theirs{};
+  std::array<char, 64> slave{};
+  const bool terminal = ::ptsname_r(stream.fd(), slave.data(), slave.size()) == 0;
+  return (terminal ? ::stat(slave.data(), &ours) : ::fstat(stream.fd(), &ours)) == 0 &&
+         ::stat(sformat("/proc/{}/fd/2", pid).c_str(), &theirs) == 0 &&
+         ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+}  // namespace
+
+StackCollector::StackCollector(os::Loop& loop, os::Reaper& reaper, const Subject& subject,
+                               const Environment& env, std::string interpreter,
+                               std::string run_folder)
+    : reaper_(reaper),
+      subject_(subject),
+      env_(env),
+      interpreter_(std::move(interpreter)),
+      run_folder_(std::move(run_folder)),
+      timer_(loop) {}
+
+void StackCollector::collect(Done done) {
+  waiting_.push_back(std::move(done));
+  if (waiting_.size() > 1) return;
+  for (const auto& rank : subject_.live_ranks()) {
+    if (rank.status) continue;
+    const auto hooked = find_hooked(rank.pid);
+    const pid_t pid = hooked.value_or(rank.pid);
+    const char state = os::process_info(pid).value_or(os::ProcessInfo()).state;
+    const bool can_answer =
+        hooked && (state == 'R' || state == 'S') && writes_to(pid, *rank.output.err);
+    targets_.push_back({.stack = {rank.rank, os::host_name(), state, os::wait_channel(pid)},
+                        .pid = pid,
+                        .stream = can_answer ? rank.output.err : nullptr});
+  }
+  spy_ = find_spy();
+  next_to_spy_ = 0;
+  spies_running_ = 0;
+  timer_.start(kSpyLimit, [this] { ask_hooks(); });
+  start_spies();
+}
+
+std::optional<std::string> StackCollector::find_spy() const {
+  // LAUNCH_PY_SPY names the program; empty, it turns py-spy off.
+  if (env_.contains("LAUNCH_PY_SPY")) return lookup_filled(env_, "LAUNCH_PY_SPY");
+  return os::find_on_path("py-spy", os::parent_path(os::absolute_path(interpreter_)) + ":" +
+                                        lookup(env_, "PATH").value_or("/usr/bin"));
+}
+
+void StackCollector::start_spies() {
+  while (spy_ && next_to_spy_ < targets_.size() && spies_running_ < kSpiesAtOnce) {
+    Target& target = targets_[next_to_spy_++];
+    const std::string path = sformat("{}/stack_{}.json", run_folder_, target.stack.rank);
+    const os::Fd nothing = os::open_file("/dev/null", O_RDWR);
+    const os::Fd result = os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+    try {
+      const pid_t pid = os::spawn(
+          {.path = *spy_,
+           .argv = {*spy_, "dump", "--nonblocking", "--json", "--pid", std::to_string(target.pid)},
+           .stdin_fd = nothing.get(),
+           .stdout_fd = result.get(),
+           .stderr_fd = nothing.get()});
+      target.spy =
+          std::make_unique<os::Child>(reaper_, pid, [this, &target, path](const os::Exit&) {
+            target.stack.frames = parse_py_spy(os::read_file(path).value_or(""));
+            --spies_running_;
+            start_spies();
+          });
+      ++spies_running_;
+    } catch (const Error& error) {
+      log::debug("py-spy: {}", error.what());
+      spy_.reset();
+    }
+  }
+  if (spies_running_ == 0) timer_.start(Duration(), [this] { ask_hooks(); });
+}
+
+void StackCollector::ask_hooks() {
+  for (auto& target : targets_) {
+    target.spy.reset();
+    if (!target.stack.frames.empty() || target.stream == nullptr) continue;
+    if (!os::catches_signal(target.pid, stack_signal())) continue;
+    target.stream->begin_capture();
+    target.asked = true;
+    os::signal_descendant(target.pid, stack_signal());
+  }
+  await_hooks(Clock::now() + kHookLimit, 0);
+}
+
+// A dump has no end mark: it is over once every rank has begun one, and none has grown for a
+// moment.
+void StackCollector::await_hooks(TimePoint deadline, std::size_t size_before) {
+  std::size_t size = 0;
+  bool all_began = true;
+  for (const auto& target : targets_) {
+    if (!target.asked) continue;
+    std::string output(target.stream->captured());
+    const std::size_t frames = extract_faulthandler_dump(output).size();
+    all_began &= frames > 0;
+    size += frames;
+  }
+  if ((all_began && size == size_before) || Clock::now() >= deadline) return finish();
+  timer_.start(kQuiet, [this, deadline, size] { await_hooks(deadline, size); });
+}
+
+void StackCollector::cut_short() {
+  if (!waiting_.empty()) finish();
+}
+
+void StackCollector::finish() {
+  timer_.cancel();
+  std::vector<RankStack> stacks;
+  for (auto& target : std::exchange(targets_, {})) {
+    if (target.asked) {
+      std::string output = target.stream->end_capture();
+      target.stack.frames = extract_faulthandler_dump(output);
+      target.stream->deliver(output);
+      target.stream->resume();
+    }
+    stacks.push_back(std::move(target.stack));
+  }
+  for (const auto& done : std::exchange(waiting_, {})) done(stacks);
+}
+
+}  // namespace launch::inspect

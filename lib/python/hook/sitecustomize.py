@@ -1,0 +1,36 @@
+"""Lets launch ask a rank for its stack, then steps aside for the user's own sitecustomize.
+
+launch puts this file's folder first on PYTHONPATH. It runs in every rank, so it imports only what
+the interpreter has already loaded or has built in.
+"""
+
+import os
+import sys
+
+
+def _leave_no_trace() -> None:
+    here = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != here]
+    sys.path_importer_cache.pop(here, None)
+    del sys.modules[__name__]
+    # The folder stands twice where the variable was set but empty.
+    entries = os.environ.pop("PYTHONPATH", here).split(":")
+    if entries != [here]:
+        os.environ["PYTHONPATH"] = ":".join(entry for entry in entries if entry != here)
+
+
+def _answer_on_stderr() -> None:
+    import faulthandler
+
+    signals = __import__("_signal")
+    number = signals.SIGRTMAX - 3
+    # faulthandler puts this back at exit, when a late request must not kill the rank.
+    signals.signal(number, signals.SIG_IGN)
+    # One thread only: reading the frames of others while they run can crash.
+    faulthandler.register(number, file=2, all_threads=False)
+
+
+_leave_no_trace()
+_answer_on_stderr()
+# If the user has none, this raises the very ImportError that site expects.
+__import__("sitecustomize")
