@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,17 @@ struct RankPlan {
   Environment env;  ///< all that the launcher sets, the seat's variables included
 };
 
+struct Preloading {
+  std::vector<std::string> modules;
+  std::vector<std::string> notes;
+};
+
 /// One attempt on this node. `--dry-run` prints this very value, and the agent carries it out.
 struct Plan {
   std::vector<RankPlan> ranks;
   std::vector<std::string> reasons;
   std::vector<std::string> warnings;
+  std::optional<Preloading> preload;  ///< a dry run's forecast; `reasons` has it in words
 };
 
 /// Variables that name files of the running job, by local rank. A dry run has none.

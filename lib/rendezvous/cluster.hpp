@@ -61,6 +61,9 @@ class Cluster {
   virtual void ask_others(const std::string& question, Duration limit,
                           std::function<void(std::vector<Answer>)> done) = 0;
 
+  /// Before `leave`: tells the others why this launcher goes without a verdict.
+  virtual void excuse(const Error& /*why*/) {}
+
   /// The launcher is about to exit, at any stage. `done` follows within a short, bounded time.
   virtual void leave(std::function<void()> done) = 0;
 };

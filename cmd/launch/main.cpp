@@ -1,0 +1,51 @@
+#include <unistd.h>
+
+#include "agent/run.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "cli/ctl_arguments.hpp"
+#include "cli/parse.hpp"
+#include "inspect/ctl.hpp"
+#include "os/fd.hpp"
+#include "os/files.hpp"
+#include "os/self.hpp"
+
+namespace launch {
+namespace {
+
+int print(const std::string& text) {
+  if (const int error = os::write_all(STDOUT_FILENO, text)) throw system_failure("print", error);
+  return 0;
+}
+
+std::string read_job_file(const std::string& path, std::size_t limit) {
+  if (auto bytes = os::read_file(path, limit)) return std::move(*bytes);
+  throw usage_error("--config {}: cannot read it: {}", path, errno_text());
+}
+
+int run(const std::vector<std::string>& args) {
+  if (!args.empty() && args[0] == "ctl") {
+    const auto parsed = cli::parse_ctl({args.begin() + 1, args.end()});
+    if (const auto* help = std::get_if<std::string>(&parsed)) return print(*help);
+    return inspect::run_ctl(std::get<job::CtlRequest>(parsed));
+  }
+  const Environment env = os::current_environment();
+  const cli::Invocation invocation = cli::parse(args, env, read_job_file);
+  return invocation.text ? print(*invocation.text) : agent::run(invocation.spec, env);
+}
+
+}  // namespace
+}  // namespace launch
+
+int main(int argc, char** argv) {
+  launch::os::fill_standard_descriptors();
+  try {
+    return launch::run({argv + 1, argv + argc});
+  } catch (const launch::Error& error) {
+    launch::log::say_line(error.what());
+    return error.status();
+  } catch (const std::exception& error) {
+    launch::log::say_line(error.what());
+    return launch::exit_status::kLauncher;
+  }
+}

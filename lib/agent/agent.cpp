@@ -1,0 +1,419 @@
+#include "agent/agent.hpp"
+
+#include <unistd.h>
+
+#include <deque>
+
+#include "agent/attempt.hpp"
+#include "agent/parent_link.hpp"
+#include "agent/preparer.hpp"
+#include "agent/signal_gate.hpp"
+#include "base/log.hpp"
+#include "base/signal_names.hpp"
+#include "base/text.hpp"
+#include "inspect/file_timers.hpp"
+#include "inspect/inspector.hpp"
+#include "inspect/liveness.hpp"
+#include "os/procfs.hpp"
+#include "os/self.hpp"
+#include "rendezvous/cluster.hpp"
+#include "supervise/judge.hpp"
+#include "supervise/supervisor.hpp"
+#include "topology/cgroup.hpp"
+
+namespace launch::agent {
+namespace {
+
+namespace action = supervise::action;
+namespace event = supervise::event;
+using supervise::Cause;
+using supervise::Interruption;
+using State = supervise::Supervisor::State;
+
+// How long a job that was told to end still waits for a reader that takes nothing.
+constexpr Duration kFlushPatience = 2s;
+
+class Agent final : public inspect::Subject {
+ public:
+  Agent(const Setup& setup, Lifeline& lifeline, const std::string& run_folder, Publisher& publisher)
+      : setup_(setup),
+        spec_(setup.spec),
+        lifeline_(lifeline),
+        run_folder_(run_folder),
+        publisher_(publisher),
+        logs_(spec_.output, run_folder),
+        supervisor_(spec_.supervision, born_),
+        tick_(loop_),
+        gate_(loop_, lifeline, spec_.supervision.scheduler_signals_ranks,
+              [this](int signal) { on_signal(signal); }),
+        relay_(loop_, spec_.output,
+               !lookup_filled(setup.env, "NO_COLOR") && lookup(setup.env, "TERM") != "dumb",
+               [this] {
+                 interrupt({Cause::kConsoleClosed, exit_status::of_signal(SIGPIPE),
+                            "stopped: the output has no reader"},
+                           SIGTERM);
+               }),
+        store_(loop_),
+        payloads_(run_folder, spec_.payloads.via_file,
+                  [] { return inspect::Memory(topology::cgroup_folders("memory")).available(); }),
+        preparer_(
+            loop_, reaper_, relay_, setup, payloads_, [this] { join(); },
+            [this](const Error& error) { fail(error); }),
+        inspector_(loop_, reaper_, *this,
+                   {spec_, setup.env, setup.command.path, run_folder, lifeline.guard}) {}
+
+  int run() {
+    loop_.post([this] { begin(); });
+    while (!finished_) {
+      try {
+        loop_.run();
+      } catch (const Error& error) {
+        recover(error);
+      } catch (const std::exception& error) {
+        recover(launcher_error("cannot go on: {}", error.what()));
+      }
+    }
+    return status_;
+  }
+
+  std::vector<inspect::LiveRank> live_ranks() const override {
+    return attempt_ ? attempt_->live_ranks() : std::vector<inspect::LiveRank>();
+  }
+  int attempt() const override { return membership_.attempt; }
+  std::string run_id() const override { return membership_.run_id; }
+  std::string phase() const override {
+    return suspended_ ? "suspended" : supervise::name_of(supervisor_.state());
+  }
+
+  void interrupt(Interruption why, int signal) override {
+    if (supervisor_.state() != State::kDone)
+      return dispatch(event::Interrupted{std::move(why), signal});
+    // Only output is left. The job's own failure says more than this would.
+    if (status_ == 0) {
+      publisher_.overrule(why);
+      status_ = publisher_.write_reports();
+    }
+    hurried_ = true;
+    if (left_) flush();
+  }
+
+  void ask_others(const std::string& question, Duration limit, inspect::Answers done) override {
+    if (!cluster_) return done({});
+    cluster_->ask_others(question, limit, [done = std::move(done)](const auto& theirs) {
+      std::vector<inspect::Answer> answers;
+      for (const auto& answer : theirs) answers.push_back({answer.host, answer.body});
+      done(answers);
+    });
+  }
+
+ private:
+  void begin() {
+    if (spec_.parent_fd) {
+      parent_.emplace(loop_, *spec_.parent_fd,
+                      [this] { kill_for("the process that started launch is gone"); });
+    }
+    open_torchrun_services();
+    if (setup_.command.is_python() || spec_.supervision.hang_timeout) hook_.emplace(run_folder_);
+    if (spec_.preload.enabled) start_preload();
+    dispatch(event::Tick{});
+    preparer_.start();
+  }
+
+  void open_torchrun_services() {
+    if (lookup(setup_.env, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
+      timers_.emplace(
+          loop_,
+          lookup_filled(setup_.env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_ + "/timers"),
+          [this](pid_t pid, const std::string& scope) {
+            if (attempt_) attempt_->note_timer(pid, scope);
+          });
+    }
+    const auto text = lookup_filled(setup_.env, "TORCHELASTIC_HEALTH_CHECK_PORT");
+    if (!text || spec_.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
+    const auto port = parse_integer(*text).value_or(0);
+    if (port < 1 || port > 65535)
+      throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
+    liveness_.emplace(loop_, static_cast<int>(port), [this] { return phase(); });
+  }
+
+  void start_preload() {
+    preload::Settings settings = preload_settings(setup_);
+    hook_->add_to(settings.env, setup_.env);
+    settings.stdout_is_terminal = relay_.on_terminal(output::kStdout, {});
+    settings.stderr_is_terminal = relay_.on_terminal(output::kStderr, {});
+    preload_.emplace(loop_, reaper_, std::move(settings));
+  }
+
+  void join() {
+    open_cluster();
+    cluster_->join();
+  }
+
+  void open_cluster() {
+    if (!cluster_) {
+      cluster_ = rendezvous::open_cluster(
+          {loop_, spec_, setup_.env, setup_.rank_count(), store_, payloads_},
+          {.on_world = [this](const job::Membership& membership) { on_world(membership); },
+           .on_alarm =
+               [this](int attempt, supervise::Alarm alarm) {
+                 if (attempt != membership_.attempt) return;
+                 attempt_ ? dispatch(event::Alarmed{alarm}) : early_alarms_.push_back(alarm);
+               },
+           .on_verdict = [this](const supervise::Verdict& verdict) { on_verdict(verdict); },
+           .on_question = [this](const std::string& question,
+                                 const auto& reply) { inspector_.answer(question, reply); },
+           .on_fatal = [this](const Error& error) { on_fatal(error); }});
+    }
+  }
+
+  void on_world(const job::Membership& membership) {
+    if (supervisor_.state() != State::kJoining) return;
+    membership_ = membership;
+    early_alarms_.clear();
+    publisher_.set_run_id(membership.run_id);
+    preload_ ? preload_->when_ready([this] { start_attempt(); }) : start_attempt();
+  }
+
+  void start_attempt() {
+    if (supervisor_.state() != State::kJoining) return;
+    Environment variables = payloads_.variables();
+    if (timers_) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
+    attempt_.emplace(Attempt::Surroundings{setup_, reaper_, relay_, logs_, run_folder_,
+                                           hook_ ? &*hook_ : nullptr,
+                                           preload_ ? &*preload_ : nullptr, std::move(variables)},
+                     membership_, [this](supervise::Fate fate) {
+                       events_.emplace_back(event::RankExited{fate});
+                     });
+    dispatch(event::Started{setup_.rank_count()});
+    payloads_.check_unchanged();
+    attempt_->start();
+    if (parent_) parent_->tell_started(membership_.attempt, attempt_->pids());
+    inspector_.ranks_started();
+    if (suspended_) on_signal(SIGTSTP);
+    for (const auto alarm : std::exchange(early_alarms_, {})) dispatch(event::Alarmed{alarm});
+  }
+
+  void on_verdict(const supervise::Verdict& verdict) {
+    if (supervisor_.state() == State::kDone) return;
+    publisher_.record(verdict);
+    dispatch(event::Judged{verdict.restart, verdict.delay});
+  }
+
+  void on_fatal(const Error& error) {
+    cut_off_ = true;
+    const bool awaits_verdict = supervisor_.state() == State::kReporting;
+    interrupt({Cause::kLauncherError, error.status(), error.what()},
+              awaits_verdict ? SIGKILL : SIGTERM);
+  }
+
+  void fail(const Error& error) {
+    interrupt({Cause::kLauncherError, error.status(), error.what()}, SIGKILL);
+  }
+
+  void recover(const Error& error) {
+    dispatching_ = false;
+    if (supervisor_.state() != State::kDone) return loop_.post([this, error] { fail(error); });
+    log::say_line(error.what());
+    if (status_ == 0) status_ = error.status();
+    finished_ = true;
+  }
+
+  void kill_for(const char* why) {
+    interrupt({Cause::kSignal, exit_status::of_signal(SIGKILL), why}, SIGKILL);
+  }
+
+  void on_signal(int signal) {
+    if (signal == SIGCHLD) {
+      // All that have died are reaped first, so that none of them passes for one that we stopped.
+      reaper_.reap();
+      dispatch(event::Tick{});
+    } else if (signal == SIGKILL) {
+      kill_for("launch was killed");
+    } else if (spec_.supervision.stop_signals.contains(signal)) {
+      interrupt(
+          {Cause::kSignal, exit_status::of_signal(signal), "stopped by " + signal_name(signal)},
+          signal);
+    } else if (signal == SIGTSTP || signal == SIGCONT) {
+      set_suspended(signal == SIGTSTP);
+    } else if (signal == SIGWINCH) {
+      relay_.fit_terminals();
+      if (attempt_) attempt_->signal(signal);
+    } else {
+      pass_on(signal);
+    }
+  }
+
+  void pass_on(int signal) {
+    gate_.pass_on(signal, [this, signal, attempt = membership_.attempt] {
+      if (attempt_ && attempt == membership_.attempt) attempt_->signal(signal);
+    });
+  }
+
+  void set_suspended(bool suspended) {
+    inspector_.set_paused(suspended);
+    if (!suspended && !suspended_) return;
+    suspended_ = suspended;
+    // Ranks have no controlling terminal, and so would not heed SIGTSTP.
+    const int signal = suspended ? SIGSTOP : SIGCONT;
+    if (attempt_) attempt_->signal(signal);
+    for (const pid_t pid : os::descendants_of(::getpid(), spared()))
+      os::signal_descendant(pid, signal);
+    suspended ? dispatch(event::Suspended{}) : dispatch(event::Resumed{});
+  }
+
+  std::vector<pid_t> spared() const { return preload_ ? preload_->pids() : std::vector<pid_t>(); }
+
+  // Actions may raise further events, which wait their turn.
+  void dispatch(supervise::Event event) {
+    events_.push_back(std::move(event));
+    if (std::exchange(dispatching_, true)) return;
+    while (!events_.empty()) {
+      const supervise::Event next = std::move(events_.front());
+      events_.pop_front();
+      for (const auto& action : supervisor_.handle(next, Clock::now())) {
+        std::visit([this](const auto& wanted) { perform(wanted); }, action);
+      }
+      if (events_.empty()) look_at_processes();
+    }
+    dispatching_ = false;
+    if (supervisor_.state() == State::kDone) return;
+    const auto deadline = supervisor_.deadline();
+    deadline ? tick_.start_at(*deadline, [this] { dispatch(event::Tick{}); }) : tick_.cancel();
+  }
+
+  void look_at_processes() {
+    const State state = supervisor_.state();
+    if (state != State::kRunning) inspector_.stop_watching();
+    if (state == State::kStopping && attempt_->groups_empty())
+      events_.emplace_back(event::GroupsEmpty{});
+    if (state == State::kKilling && os::kill_children(spared()).empty() && attempt_->ranks_gone()) {
+      events_.emplace_back(event::Cleared{});
+    }
+  }
+
+  void perform(const action::Join& /*join*/) { preparer_.start(); }
+  void perform(const action::Raise& raise) { cluster_->raise(membership_.attempt, raise.alarm); }
+  void perform(const action::Note& note) { attempt_->note(note.why); }
+  void perform(const action::Forward& forward) { inspector_.forward(forward.why); }
+
+  void perform(const action::SignalRanks& stop) {
+    attempt_->begin_stop(stop.signal);
+    pass_on(stop.signal);
+    attempt_->signal(SIGCONT);
+    if (suspended_) set_suspended(false);
+  }
+
+  void perform(const action::KillAll& /*kill*/) {
+    attempt_->begin_stop(SIGKILL);
+    attempt_->signal(SIGKILL);
+  }
+
+  void perform(const action::Report& report) {
+    if (report.stuck) note_stuck();
+    inspector_.ranks_ended();
+    supervise::NodeResult result = attempt_->result();
+    attempt_.reset();
+    relay_.close_all();
+    if (timers_) timers_->clear();
+    lifeline_.terminal.restore();
+    if (!cut_off_) return cluster_->finish(std::move(result));
+    on_verdict(supervise::judge({std::move(result)}, {}, {membership_.restarts}));
+  }
+
+  void note_stuck() {
+    std::vector<int> stuck;
+    for (const pid_t pid : os::descendants_of(::getpid(), spared())) {
+      if (os::signal_descendant(pid, SIGKILL) || errno == EPERM) stuck.push_back(pid);
+    }
+    const std::string message =
+        sformat("pid {} on {} did not die of SIGKILL; it may be stuck in the kernel",
+                shorten(format_ranges(stuck), 60), os::host_name());
+    log::say_line(message);
+    attempt_->note({Cause::kLauncherError, exit_status::kLauncher,
+                    "processes are left that could not be killed"});
+    stuck_ = true;
+  }
+
+  void perform(const action::Exit& exit) {
+    preparer_.cancel();
+    preload_.reset();
+    os::kill_children_and_wait(stuck_ ? Duration(10ms) : supervise::Supervisor::kKillLimit);
+    relay_.close_all();
+    if (exit.why) publisher_.overrule(*exit.why);
+    const std::string annotation = publisher_.announce(membership_.launcher == 0 || cut_off_);
+    if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
+    status_ = publisher_.write_reports();
+    hurried_ = supervise::was_told_to_end(publisher_.verdict());
+    if (const auto limit = spec_.supervision.timeout) {
+      tick_.start_at(born_ + *limit, [this] {
+        interrupt({Cause::kTimeout, exit_status::kTimeLimit, "--timeout ran out"}, SIGTERM);
+      });
+    } else {
+      tick_.cancel();
+    }
+    try {
+      // A node that never got as far as joining still owes the others its reason.
+      if (rendezvous::spans_nodes(spec_.rendezvous)) open_cluster();
+    } catch (const Error& error) {
+      log::debug("cannot tell the other nodes: {}", error.what());
+    }
+    if (!cluster_) return flush();
+    if (exit.why) cluster_->excuse(Error(exit.why->exit_code, exit.why->message));
+    cluster_->leave([this] { flush(); });
+  }
+
+  void flush() {
+    left_ = true;
+    relay_.flush(hurried_ ? std::optional(kFlushPatience) : std::nullopt, [this] {
+      finished_ = true;
+      loop_.stop();
+    });
+  }
+
+  const Setup& setup_;
+  const job::JobSpec& spec_;
+  Lifeline& lifeline_;
+  const std::string& run_folder_;
+  Publisher& publisher_;
+  TimePoint born_ = Clock::now();
+  LogFolders logs_;
+  os::Loop loop_;
+  os::Reaper reaper_;
+  supervise::Supervisor supervisor_;
+  os::Timer tick_;
+  SignalGate gate_;
+  output::Relay relay_;
+  store::Server store_;
+  payload::Payloads payloads_;
+  Preparer preparer_;
+  inspect::Inspector inspector_;
+  std::optional<ParentLink> parent_;
+  std::optional<inspect::FileTimers> timers_;
+  std::optional<inspect::Liveness> liveness_;
+  std::optional<inspect::StackHook> hook_;
+  std::optional<preload::Server> preload_;
+  std::unique_ptr<rendezvous::Cluster> cluster_;
+  std::optional<Attempt> attempt_;
+  job::Membership membership_;
+  std::deque<supervise::Event> events_;
+  std::vector<supervise::Alarm>
+      early_alarms_;  ///< came while the preload server was still importing
+  int status_ = 0;
+  bool dispatching_ = false;
+  bool suspended_ = false;
+  bool cut_off_ = false;  ///< no verdict will come from the cluster
+  bool stuck_ = false;
+  bool hurried_ = false;
+  bool left_ = false;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+int keep_job(const Setup& setup, Lifeline& lifeline, const std::string& run_folder,
+             Publisher& publisher) {
+  os::become_subreaper();
+  return Agent(setup, lifeline, run_folder, publisher).run();
+}
+
+}  // namespace launch::agent

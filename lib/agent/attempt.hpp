@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/folders.hpp"
+#include "agent/setup.hpp"
+#include "inspect/memory.hpp"
+#include "inspect/stack_hook.hpp"
+#include "inspect/subject.hpp"
+#include "os/children.hpp"
+#include "output/relay.hpp"
+#include "supervise/evidence.hpp"
+
+namespace launch::agent {
+
+/// The ranks of one attempt on this node: starts them, signals them, and records what they leave.
+class Attempt {
+ public:
+  /// What attempts share.
+  struct Surroundings {
+    const Setup& setup;
+    os::Reaper& reaper;
+    output::Relay& relay;
+    LogFolders& logs;
+    std::string run_folder;
+    const inspect::StackHook* hook = nullptr;
+    preload::Server* preload = nullptr;
+    Environment variables;  ///< for every rank: payloads, the timer FIFO
+  };
+
+  Attempt(Surroundings surroundings, job::Membership membership,
+          std::function<void(supervise::Fate)> on_exit);
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt();
+
+  /// Throws Error; the ranks that it did start are then still running.
+  void start();
+
+  /// From now on, a rank's end is our doing, and `signal` is how.
+  void begin_stop(int signal);
+
+  /// Signals each rank's process group.
+  void signal(int signal) const;
+
+  /// Whether every rank has been reaped.
+  bool ranks_gone() const { return running_ == 0; }
+
+  /// Whether the process groups that have a claim to more time are empty too.
+  bool groups_empty();
+
+  /// Fills in when and where, and which ranks an --exit-timeout is about.
+  void note(supervise::Interruption why);
+  void note_timer(pid_t pid, const std::string& scope);
+
+  std::vector<pid_t> pids() const;
+  std::vector<inspect::LiveRank> live_ranks() const;
+  supervise::NodeResult result();
+
+ private:
+  struct Rank {
+    inspect::LiveRank live;
+    supervise::RankResult result;
+    std::string error_file;
+  };
+
+  Environment file_variables(int local_rank);
+  os::Launch prepare(plan::RankPlan& plan, Rank& rank, output::WriteEnds& ends, bool hooked);
+  void adopt(Rank& rank, pid_t pid);
+  void on_exit(Rank& rank, const os::Exit& exit);
+  void gather_evidence(Rank& rank);
+  std::optional<supervise::Complaint> complaint_of(const Rank& rank) const;
+
+  Surroundings with_;
+  job::Membership membership_;
+  std::function<void(supervise::Fate)> on_exit_;
+  std::string host_;
+  os::Fd no_input_;
+  std::vector<Rank> ranks_;
+  int running_ = 0;
+  std::size_t empty_groups_ = 0;  ///< how many of the first ranks' groups need no more looks
+  std::optional<double> stopped_at_;
+  bool stopped_any_ = false;
+  std::set<int> signals_sent_;
+  std::vector<supervise::Interruption> interruptions_;
+  std::optional<inspect::Memory> memory_;
+  std::int64_t memory_kills_ = 0;
+};
+
+}  // namespace launch::agent

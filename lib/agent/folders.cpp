@@ -1,0 +1,85 @@
+#include "agent/folders.hpp"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "os/files.hpp"
+#include "output/relay.hpp"
+
+namespace launch::agent {
+
+RunFolder::RunFolder(const Environment& env) {
+  for (const std::string& parent :
+       {lookup_filled(env, "TMPDIR").value_or("/tmp"), std::string("/tmp"), std::string("/var/tmp"),
+        std::string("/dev/shm")}) {
+    path_ = os::make_unique_folder(os::absolute_path(parent) + "/launch-").value_or("");
+    if (!path_.empty()) return;
+  }
+  throw launcher_error("cannot make a temporary folder: {}; set TMPDIR to a writable one",
+                       errno_text());
+}
+
+void RunFolder::remove() const {
+  os::remove_tree(path_);
+}
+
+LogFolders::LogFolders(const job::OutputSpec& spec, std::string run_folder)
+    : run_folder_(std::move(run_folder)) {
+  if (spec.log_dir == output::kNoLogs) {
+    discards_errors_ = true;
+  } else if (spec.log_dir) {
+    root_ = os::absolute_path(*spec.log_dir);
+    int error =
+        os::make_folders(root_, 0777);  // it may be shared; the job's folder in it is private
+    if (error == 0 && ::access((root_ + "/.").c_str(), W_OK) != 0) error = errno;
+    if (error != 0)
+      throw usage_error("--log-dir {}: cannot write there: {}", *spec.log_dir, errno_text(error));
+  } else if (spec.tee.any() || spec.redirects.any()) {
+    // Temporary logs go with the job, unless they hold something that the console does not show.
+    lasting_ = spec.redirects.any() || spec.local_ranks_filter || !spec.stdout_filters.empty() ||
+               !spec.stderr_filters.empty();
+    chosen_by_us_ = lasting_;
+    root_ = lasting_ ? os::parent_path(run_folder_) : run_folder_;
+  }
+}
+
+void LogFolders::begin_attempt(const job::Membership& membership) {
+  attempt_ = membership.attempt;
+  attempt_folder_ = output::kNoLogs;
+  if (root_.empty()) return;
+  if (!job_folder_) {
+    job_folder_ = os::make_unique_folder(
+        sformat("{}/{}_", root_, replace_all(membership.run_id.substr(0, 200), "/", "_")));
+    if (!job_folder_) return warn(root_, errno);
+    if (chosen_by_us_) log::say("logs are in {}; --log-dir chooses the place", *job_folder_);
+  }
+  const std::string folder = sformat("{}/attempt_{}", *job_folder_, attempt_);
+  if (const int error = os::make_folders(folder)) return warn(folder, error);
+  attempt_folder_ = folder;
+}
+
+std::string LogFolders::add_rank(int local_rank) {
+  if (discards_errors_) return "";
+  // A folder for each rank is worth its time only if there is something to keep.
+  const std::string folder = sformat("{}/{}", attempt_folder_, local_rank);
+  if (attempt_folder_ != output::kNoLogs && os::make_folders(folder) == 0)
+    return folder + "/error.json";
+  return sformat("{}/error_{}_{}.json", run_folder_, attempt_, local_rank);
+}
+
+std::string LogFolders::lasting_folder(int local_rank) const {
+  return lasting_ && attempt_folder_ != output::kNoLogs
+             ? sformat("{}/{}", attempt_folder_, local_rank)
+             : "";
+}
+
+void LogFolders::warn(const std::string& path, int error) {
+  if (std::exchange(warned_, true)) return;
+  log::say("cannot write in {}: {}; the job goes on without logs", path, errno_text(error));
+}
+
+}  // namespace launch::agent

@@ -1,0 +1,43 @@
+#include "agent/parent_link.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace launch::agent {
+
+ParentLink::ParentLink(os::Loop& loop, int socket, os::Callback on_gone)
+    : socket_(socket), watch_(loop, socket), on_gone_(std::move(on_gone)) {
+  watch_.when_readable([this] { read(); });
+}
+
+void ParentLink::tell_started(int attempt, const std::vector<pid_t>& pids) {
+  constexpr std::size_t kMostUnsent = 1 << 20;
+  if (unsent_.size() > kMostUnsent) return;
+  std::vector<std::string> numbers;
+  for (const pid_t pid : pids) numbers.push_back(std::to_string(pid));
+  unsent_ +=
+      sformat(R"({{"event":"started","attempt":{},"pids":[{}]}})", attempt, join(numbers, ",")) +
+      "\n";
+  write();
+}
+
+void ParentLink::read() {
+  constexpr std::size_t kTurn = 4096;
+  std::string ignored;
+  if (os::read_all(socket_.get(), ignored, kTurn) != EAGAIN && ignored.size() < kTurn)
+    return on_gone_();
+  watch_.when_readable([this] { read(); });
+}
+
+void ParentLink::write() {
+  const auto sent = ::write(socket_.get(), unsent_.data(), unsent_.size());
+  if (sent < 0 && errno != EAGAIN) return unsent_.clear();
+  unsent_.erase(0, sent < 0 ? 0 : sent);
+  if (!unsent_.empty()) watch_.when_writable([this] { write(); });
+}
+
+}  // namespace launch::agent

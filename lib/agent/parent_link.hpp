@@ -1,0 +1,30 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "os/fd.hpp"
+#include "os/loop.hpp"
+
+namespace launch::agent {
+
+/// --parent-fd: tells the program that runs us of each attempt, and notices when it is gone.
+class ParentLink {
+ public:
+  ParentLink(os::Loop& loop, int socket, os::Callback on_gone);
+
+  void tell_started(int attempt, const std::vector<pid_t>& pids);
+
+ private:
+  void read();
+  void write();
+
+  os::Fd socket_;
+  os::Watch watch_;
+  os::Callback on_gone_;
+  std::string unsent_;
+};
+
+}  // namespace launch::agent

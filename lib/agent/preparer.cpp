@@ -1,0 +1,92 @@
+#include "agent/preparer.hpp"
+
+#include <fcntl.h>
+
+#include "base/text.hpp"
+#include "os/files.hpp"
+#include "os/self.hpp"
+#include "os/spawn.hpp"
+
+namespace launch::agent {
+namespace {
+
+constexpr Duration kHealthCheckLimit = 10min;
+
+}  // namespace
+
+Preparer::Preparer(os::Loop& loop, os::Reaper& reaper, output::Relay& relay, const Setup& setup,
+                   payload::Payloads& payloads, os::Callback on_ready,
+                   std::function<void(const Error&)> on_error)
+    : loop_(loop),
+      reaper_(reaper),
+      relay_(relay),
+      setup_(setup),
+      payloads_(payloads),
+      on_ready_(std::move(on_ready)),
+      on_error_(std::move(on_error)),
+      loaded_(setup.spec.payloads.sources.empty()),
+      check_limit_(loop) {}
+
+Preparer::~Preparer() {
+  cancel();
+}
+
+void Preparer::start() {
+  std::exchange(loaded_, true) ? check_health() : load_payloads();
+}
+
+void Preparer::cancel() {
+  cancelled_ = true;
+  check_limit_.cancel();
+  check_.reset();
+  loader_alarm_.write.reset();
+  if (loader_.joinable()) loader_.join();
+}
+
+void Preparer::load_payloads() {
+  loader_alarm_ = os::make_pipe();
+  loader_ = std::thread([this] {
+    std::optional<Error> failure;
+    try {
+      payloads_.load(setup_.spec.payloads.sources, loader_alarm_.read.get(),
+                     [] { throw launcher_error("interrupted"); });
+    } catch (const Error& error) {
+      failure = error;
+    }
+    loop_.post([this, failure] {
+      if (cancelled_) return;
+      loader_.join();
+      loader_alarm_ = {};
+      failure ? on_error_(*failure) : check_health();
+    });
+  });
+}
+
+void Preparer::check_health() {
+  const auto& command = setup_.spec.supervision.health_check;
+  if (!command) return on_ready_();
+  const auto fail = [this, command](const std::string& how) {
+    on_error_(launcher_error("the health check {} on {}: {}", how, os::host_name(),
+                             shorten(*command, 80)));
+  };
+  output::WriteEnds ends;
+  output::Stream* stream = relay_.open_helper(ends);
+  const os::Fd nothing = os::open_file("/dev/null", O_RDONLY);
+  const pid_t pid = os::spawn({.path = "/bin/sh",
+                               .argv = {"sh", "-c", *command},
+                               .env = plan::merge_environment(setup_.env, {}),
+                               .stdin_fd = nothing.get(),
+                               .stdout_fd = ends.out.get(),
+                               .stderr_fd = ends.stderr_fd()});
+  check_limit_.start(kHealthCheckLimit,
+                     [fail] { fail("did not end in " + format_duration(kHealthCheckLimit)); });
+  check_ = std::make_unique<os::Child>(reaper_, pid, [this, stream, fail](const os::Exit& exit) {
+    stream->drain();
+    // From the loop, because either callback may destroy the child.
+    check_limit_.start(Duration(), [this, fail, status = exit.status()] {
+      status == 0 ? on_ready_() : fail(sformat("exited {}", status));
+    });
+  });
+}
+
+}  // namespace launch::agent

@@ -1,0 +1,86 @@
+#include "agent/publisher.hpp"
+
+#include <fcntl.h>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "os/files.hpp"
+#include "os/self.hpp"
+#include "supervise/judge.hpp"
+
+namespace launch::agent {
+namespace {
+
+constexpr std::size_t kMostAttemptsReported = 1000;
+
+void check_writable(const std::optional<std::string>& path, const char* option) {
+  if (const int error = path ? os::check_replaceable(*path) : 0) {
+    throw usage_error("{} {}: cannot write there: {}", option, *path, errno_text(error));
+  }
+}
+
+}  // namespace
+
+Publisher::Publisher(const job::JobSpec& spec, const Environment& env)
+    : spec_(spec), env_(env), outcome_{.program = spec.program.name, .started_at = wall_time()} {
+  check_writable(spec.report_file, "--report");
+  check_writable(spec.junit_file, "--junit");
+}
+
+void Publisher::record(const supervise::Verdict& verdict) {
+  outcome_.last = verdict;
+  if (verdict.restart && verdict.root_cause) {
+    log::say_line(report::restart_line(verdict, spec_.supervision.restarts.max_restarts));
+  }
+  if (!spec_.report_file || verdict.ranks.empty()) return;
+  auto& attempts = outcome_.attempts;
+  if (attempts.size() == kMostAttemptsReported) attempts.erase(attempts.begin());
+  for (auto& rank : attempts.emplace_back(verdict).ranks) rank.last_lines = {};
+}
+
+void Publisher::overrule(const supervise::Interruption& why) {
+  supervise::NodeResult result{.interruptions = {why}};
+  if (why.host.empty()) result.interruptions[0].host = os::host_name();
+  auto& last = outcome_.last;
+  // A restart that was announced but never began does not count.
+  if (last.restart) last.ranks.clear();
+  last.root_cause = supervise::judge({result}, {}, {}).root_cause;
+  last.exit_code = why.exit_code;
+}
+
+std::string Publisher::announce(bool first_node) const {
+  const auto& verdict = outcome_.last;
+  for (const auto& line : report::summary(verdict)) {
+    log::say_line(line);
+    if (!first_node) return "";
+  }
+  if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
+  if (const auto path = lookup_filled(env_, "GITHUB_STEP_SUMMARY")) {
+    const os::Fd file = os::open_file(*path, O_WRONLY | O_APPEND | O_CREAT);
+    if (const int error =
+            file ? os::write_all(file.get(), report::github_summary(verdict)) : errno) {
+      log::say("cannot write the step summary to {}: {}", *path, errno_text(error));
+    }
+  }
+  return report::github_annotation(verdict);
+}
+
+int Publisher::write_reports() {
+  outcome_.ended_at = wall_time();
+  int status = outcome_.last.exit_code;
+  const auto write = [&](const std::optional<std::string>& path, auto render) {
+    try {
+      if (path) os::replace_file(*path, render(outcome_));
+    } catch (const Error& error) {
+      log::say_line(error.what());
+      if (status == 0) status = error.status();
+    }
+  };
+  write(spec_.report_file, report::to_json);
+  write(spec_.junit_file, report::to_junit);
+  if (outcome_.last.root_cause)
+    write(lookup_filled(env_, "TORCHELASTIC_ERROR_FILE"), report::to_error_file);
+  return status;
+}
+
+}  // namespace launch::agent

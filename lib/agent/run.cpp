@@ -1,0 +1,70 @@
+#include "agent/run.hpp"
+
+#include <unistd.h>
+
+#include "agent/agent.hpp"
+#include "agent/folders.hpp"
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "os/self.hpp"
+#include "plan/render.hpp"
+
+namespace launch::agent {
+namespace {
+
+int show_plan(const job::JobSpec& spec, const Environment& env) {
+  const Setup setup = make_setup(spec, env);
+  plan::Plan plan = foresee_plan(setup);
+  if (spec.preload.enabled) {
+    const auto preview = preload::preview(preload_settings(setup));
+    plan.preload = {preview.modules, preview.notes};
+    plan.reasons.push_back("preload: " +
+                           (preview.modules.empty() ? "nothing" : join(preview.modules, ", ")));
+    for (const auto& note : preview.notes) plan.reasons.push_back("preload: " + note);
+  }
+  const int error =
+      os::write_all(STDOUT_FILENO, spec.json ? plan::render_json(plan) : plan::render_table(plan));
+  if (error != 0) throw system_failure("print the plan", error);
+  return 0;
+}
+
+// Whatever stops `work` is said and reported like any other end of the job.
+template <typename Work>
+int reporting_errors(Publisher& publisher, const Work& work) {
+  const auto report = [&](const Error& error) {
+    publisher.overrule({supervise::Cause::kLauncherError, error.status(), error.what()});
+    os::write_all(STDOUT_FILENO, publisher.announce(true));
+    return publisher.write_reports();
+  };
+  try {
+    return work();
+  } catch (const Error& error) {
+    return report(error);
+  } catch (const std::exception& error) {
+    return report(launcher_error("cannot go on: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+int run(const job::JobSpec& spec, const Environment& env) {
+  if (spec.dry_run) return show_plan(spec, env);
+  Publisher publisher(spec, env);
+  return reporting_errors(publisher, [&] {
+    os::hide_inherited_descriptors();
+    const Setup setup = make_setup(spec, env);
+    claim_descriptors(setup);
+    for (const auto& warning : setup.placement.warnings) log::say_line(warning);
+    const sigset_t signals = take_over_signals(spec.supervision);
+    const RunFolder folder(env);
+    return guard(signals, [&](Lifeline& lifeline) {
+      const int status = reporting_errors(
+          publisher, [&] { return keep_job(setup, lifeline, folder.path(), publisher); });
+      folder.remove();
+      return status;
+    });
+  });
+}
+
+}  // namespace launch::agent

@@ -1,0 +1,65 @@
+#include "agent/setup.hpp"
+
+#include <fcntl.h>
+
+#include "agent/command.hpp"
+#include "agent/survey.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "os/self.hpp"
+#include "rendezvous/cluster.hpp"
+
+namespace launch::agent {
+namespace {
+
+void check_open(int fd, const char* option) {
+  if (::fcntl(fd, F_GETFD) < 0) throw usage_error("{} {}: that descriptor is not open", option, fd);
+}
+
+}  // namespace
+
+Setup make_setup(const job::JobSpec& spec, const Environment& env) {
+  for (const int fd : spec.passed_fds) check_open(fd, "--pass-fd");
+  if (spec.parent_fd) check_open(*spec.parent_fd, "--parent-fd");
+  Setup setup{spec, env, resolve_command(spec.program, env), survey(spec, env)};
+  if (spec.preload.enabled && !setup.command.is_python()) {
+    throw usage_error("--preload needs a Python script or -m, and {} is run directly",
+                      spec.program.name);
+  }
+  if (!rendezvous::spans_nodes(spec.rendezvous) && spec.output.stdin_rank >= setup.rank_count()) {
+    throw usage_error("--stdin {}: the job has only {}", *spec.output.stdin_rank,
+                      count_of(setup.rank_count(), "rank"));
+  }
+  return setup;
+}
+
+void claim_descriptors(const Setup& setup) {
+  constexpr std::uint64_t kOurOwn = 24;
+  const job::JobSpec& spec = setup.spec;
+  const bool logs = spec.output.tee.any() || spec.output.redirects.any();
+  // Two pipes and a store connection; forked ranks' pipes all have both ends open for a moment.
+  const std::uint64_t each = 3 + (logs ? 2 : 0) + (spec.preload.enabled ? 1 : 0);
+  const std::uint64_t needed =
+      kOurOwn + each * setup.rank_count() + 2 * spec.payloads.sources.size();
+  const std::uint64_t limit = os::raise_descriptor_limit();
+  if (limit >= needed) return;
+  throw launcher_error(
+      "{} would need {} open files, and the limit is {}; raise it (ulimit -n) or use fewer ranks",
+      count_of(setup.rank_count(), "rank"), needed, limit);
+}
+
+plan::Plan foresee_plan(const Setup& setup) {
+  return plan::make_plan(setup.spec, setup.command, setup.placement,
+                         rendezvous::foresee_membership(setup.spec, setup.rank_count()), setup.env);
+}
+
+preload::Settings preload_settings(const Setup& setup) {
+  preload::Settings settings{setup.spec, setup.command, setup.placement, setup.env};
+  settings.env.erase("LAUNCH_TOKEN");
+  for (const auto& rank : foresee_plan(setup).ranks) {
+    settings.foreseen_envs.push_back(plan::merge_environment(setup.env, rank.env));
+  }
+  return settings;
+}
+
+}  // namespace launch::agent

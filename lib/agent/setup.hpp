@@ -1,0 +1,32 @@
+#pragma once
+
+#include "base/environment.hpp"
+#include "job/command.hpp"
+#include "job/spec.hpp"
+#include "plan/plan.hpp"
+#include "preload/server.hpp"
+
+namespace launch::agent {
+
+/// All that is decided before anything starts, and holds for every attempt.
+struct Setup {
+  const job::JobSpec& spec;
+  const Environment& env;
+  job::Command command;
+  plan::Placement placement;
+
+  int rank_count() const { return static_cast<int>(placement.seats.size()); }
+};
+
+/// Looks at the program and the machine, and refuses a job that cannot work. Throws Error.
+Setup make_setup(const job::JobSpec& spec, const Environment& env);
+
+/// Refuses a job that the limit on open files would stop half-way. Throws Error.
+void claim_descriptors(const Setup& setup);
+
+/// The plan as far as the options alone determine it. Throws Error.
+plan::Plan foresee_plan(const Setup& setup);
+
+preload::Settings preload_settings(const Setup& setup);
+
+}  // namespace launch::agent

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+
+#include "agent/guard.hpp"
+#include "os/loop.hpp"
+#include "os/signals.hpp"
+
+namespace launch::agent {
+
+/// Joins the signals that the guard passes on with those sent to the keeper itself. One that
+/// reaches both, as from scancel or systemd, is one signal.
+class SignalGate {
+ public:
+  /// `on_signal` gets SIGKILL when the guard has died.
+  SignalGate(os::Loop& loop, const Lifeline& lifeline, bool scheduler_signals_ranks,
+             std::function<void(int signal)> on_signal);
+
+  /// Runs `send` to pass on a signal, unless it turns out that a scheduler sent it to every
+  /// process.
+  void pass_on(int signal, os::Callback send);
+
+ private:
+  struct Sighting {
+    TimePoint time;
+    bool direct = false;
+    bool twinned = false;
+  };
+
+  void read_lifeline();
+  void read_own();
+  void sight(int signal, bool direct);
+
+  os::Loop& loop_;
+  int lifeline_;
+  bool scheduler_signals_ranks_;
+  std::function<void(int)> on_signal_;
+  os::SignalReader own_;
+  os::Watch lifeline_watch_;
+  os::Watch own_watch_;
+  std::map<int, Sighting> sightings_;
+  std::list<os::Timer> delayed_;
+};
+
+}  // namespace launch::agent

@@ -1,0 +1,100 @@
+#include "plan/plan.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace launch::plan {
+namespace {
+
+constexpr const char* kAsyncErrors = "TORCH_NCCL_ASYNC_ERROR_HANDLING";
+
+Environment torchrun_variables(const job::JobSpec& spec, const job::Membership& membership,
+                               const Placement& placement, const RankPlan& rank) {
+  const auto number = [](int value) { return std::to_string(value); };
+  return {
+      {"RANK", number(rank.rank)},
+      {"ROLE_RANK", number(rank.rank - membership.first_rank + membership.role_first_rank)},
+      {"LOCAL_RANK", number(spec.placement.virtual_local_rank ? 0 : rank.seat.local_rank)},
+      {"GROUP_RANK", number(membership.group_rank)},
+      {"WORLD_SIZE", number(membership.world_size)},
+      {"ROLE_WORLD_SIZE", number(membership.role_size)},
+      {"LOCAL_WORLD_SIZE", number(placement.local_world_size)},
+      {"GROUP_WORLD_SIZE", number(membership.group_size)},
+      {"ROLE_NAME", spec.role},
+      {"MASTER_ADDR", membership.master_addr},
+      {"MASTER_PORT", number(membership.master_port)},
+      {"TORCHELASTIC_RUN_ID", membership.run_id},
+      {"TORCHELASTIC_RESTART_COUNT", number(membership.restarts)},
+      {"TORCHELASTIC_MAX_RESTARTS", number(spec.supervision.restarts.max_restarts)},
+      {"TORCHELASTIC_USE_AGENT_STORE",
+       spec.rendezvous.store == job::StoreHost::kLauncher ? "True" : "False"},
+      {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.supervision.signals_to_handle},
+  };
+}
+
+std::string expand(std::string_view text, int local_rank, std::optional<int> rank) {
+  return substitute(text, [&](std::string_view name) -> std::optional<std::string> {
+    if (name == "local_rank") return std::to_string(local_rank);
+    if (name == "rank" && rank) return std::to_string(*rank);
+    return std::nullopt;
+  });
+}
+
+}  // namespace
+
+Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
+               const job::Membership& membership, const Environment& inherited,
+               const FileVariables& files) {
+  Plan plan{.reasons = placement.reasons, .warnings = placement.warnings};
+  for (const auto& seat : placement.seats) {
+    RankPlan rank{.rank = membership.first_rank + static_cast<int>(plan.ranks.size()),
+                  .seat = seat,
+                  .argv = command.head};
+    for (const auto& arg : spec.program.args)
+      rank.argv.push_back(expand(arg, seat.local_rank, std::nullopt));
+
+    rank.env = torchrun_variables(spec, membership, placement, rank);
+    Environment users;
+    for (const auto& [name, value] : spec.env) {
+      if (rank.env.contains(name)) {
+        throw usage_error(
+            "--env cannot set {}, by which the ranks find each other; use the option for it", name);
+      }
+      users[name] = expand(value, seat.local_rank, rank.rank);
+    }
+    // Each adds only what those before it left open. The seat has already given way to the user's
+    // own thread counts, and narrows the user's list of GPUs.
+    rank.env.insert(seat.env.begin(), seat.env.end());
+    rank.env.merge(users);
+    if (files) rank.env.merge(files(seat.local_rank));
+    if (!inherited.contains(kAsyncErrors)) rank.env.emplace(kAsyncErrors, "1");
+    plan.ranks.push_back(std::move(rank));
+  }
+  return plan;
+}
+
+std::vector<std::string> merge_environment(const Environment& inherited, const Environment& set) {
+  // The token is a secret. The others describe a rank of an outer job, if we run inside one.
+  constexpr std::array<std::string_view, 3> kWithheld{"LAUNCH_TOKEN", "LAUNCH_HEARTBEAT",
+                                                      "LAUNCH_DEVICE"};
+  std::vector<std::string> entries;
+  entries.reserve(inherited.size() + set.size());
+  const auto add = [&](const std::string& name, const std::string& value) {
+    std::string& entry = entries.emplace_back();
+    entry.reserve(name.size() + value.size() + 1);
+    entry.append(name).append("=").append(value);
+  };
+  for (const auto& [name, value] : inherited) {
+    if (!set.contains(name) &&
+        std::find(kWithheld.begin(), kWithheld.end(), name) == kWithheld.end())
+      add(name, value);
+  }
+  for (const auto& [name, value] : set) add(name, value);
+  return entries;
+}
+
+}  // namespace launch::plan

@@ -1,0 +1,1 @@
+launch_library(rendezvous SOURCES open.cpp solo.cpp USES job os payload rpc store supervise)
