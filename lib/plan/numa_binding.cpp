@@ -65,9 +65,11 @@ Cores numa_binding_share(job::NumaBinding mode, const Cores& cores,
     return slice(node, sharers)[position];
   }
   auto caches = group_by(node, &Core::l3);
-  std::stable_sort(caches.begin(), caches.end(), [](const Cores& a, const Cores& b) {
-    return topology::count_cpus(a) > topology::count_cpus(b);
-  });
+  const auto key = [](const Cores& cache) {
+    return std::pair(-topology::count_cpus(cache), cache.front().cpus.front());
+  };
+  std::sort(caches.begin(), caches.end(),
+            [&](const Cores& a, const Cores& b) { return key(a) < key(b); });
   return caches[position % std::ssize(caches)];
 }
 

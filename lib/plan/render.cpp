@@ -128,10 +128,13 @@ std::string render_json(const Plan& plan) {
                      {"numa_nodes", rank.seat.numa_nodes},
                      {"gpus", rank.seat.gpus}});
   }
-  const Json value{{"version", 1},
-                   {"ranks", std::move(ranks)},
-                   {"reasons", plan.reasons},
-                   {"warnings", plan.warnings}};
+  Json value{{"version", 1},
+             {"ranks", std::move(ranks)},
+             {"reasons", plan.reasons},
+             {"warnings", plan.warnings}};
+  if (plan.preload) {
+    value["preload"] = {{"modules", plan.preload->modules}, {"notes", plan.preload->notes}};
+  }
   return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
