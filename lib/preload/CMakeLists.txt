@@ -1,7 +1,7 @@
 launch_library(preload SOURCES channel.cpp message.cpp process.cpp server.cpp setup.cpp shapes.cpp
                sources.cpp USES base job os)
 
-foreach(name bootstrap channel discover hazards hook loader origins rank renew reveal scan server
-        setup start steps trial variables watch)
+foreach(name bootstrap channel discover hazards hook loader openmp origins rank renew reveal scan
+        server setup start steps trial variables watch)
   launch_embed(launch_preload ${name}.py "${PROJECT_SOURCE_DIR}/lib/python/preload/${name}.py")
 endforeach()

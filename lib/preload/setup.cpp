@@ -32,18 +32,18 @@ std::vector<std::string> argv_of(const Settings& settings, int seat) {
   return argv;
 }
 
+// The ranks' common variables, with the stack hook in front of their PYTHONPATH.
 Environment server_environment(const Settings& settings, const Shape& shape) {
-  Environment env = settings.env;
-  for (const auto& [name, value] : shape.common) {
-    if (name != "PYTHONPATH") env[name] = value;  // that one also leads to the stack hook
+  Environment env = shape.common;
+  const auto hooked = lookup(settings.env, "PYTHONPATH");
+  const auto first = lookup_filled(parse_environment(settings.foreseen_envs.front()), "PYTHONPATH");
+  const auto own = lookup_filled(env, "PYTHONPATH");
+  if (hooked && !own) {
+    env["PYTHONPATH"] = *hooked;
+  } else if (hooked && first && hooked->ends_with(":" + *first)) {
+    env["PYTHONPATH"] = hooked->substr(0, hooked->size() - first->size()) + *own;
   }
-  for (const auto& name : shape.varying) env.erase(name);
   return env;
-}
-
-const char* name_of(job::Command::Kind kind) {
-  if (kind == job::Command::Kind::kModule) return "module";
-  return kind == job::Command::Kind::kRunPath ? "run-path" : "script";
 }
 
 void describe_terminal(const Settings& settings, Message& message) {
@@ -67,8 +67,6 @@ Setup make_setup(const Settings& settings, Shape shape) {
   message.add("python", setup.python)
       .add_all("argv", setup.argv)
       .add("head", std::to_string(setup.head_size))
-      .add("form", name_of(settings.command.kind))
-      .add("program", settings.spec.program.name)
       .add_all("module", settings.spec.preload.modules)
       .add_all("env", entries_of(setup.env))
       .add_all("common", entries_of(shape.common))
@@ -76,6 +74,7 @@ Setup make_setup(const Settings& settings, Shape shape) {
       .add_all("stand_in", entries_of(shape.stand_ins))
       .add("timeout", sformat("{}", to_seconds(setup.import_timeout)))
       .add("launcher", std::to_string(::getpid()));
+  if (settings.command.kind == job::Command::Kind::kModule) message.add("is_module", "1");
   if (setup.args_vary) message.add("args_vary", "1");
   if (shape.cpus_vary) message.add("cpus_vary", "1");
   describe_terminal(settings, message);

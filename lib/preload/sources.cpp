@@ -26,6 +26,9 @@ Message sources_message() {
   message.add("loader.py",
 #include "loader.py.inc"
   );
+  message.add("openmp.py",
+#include "openmp.py.inc"
+  );
   message.add("origins.py",
 #include "origins.py.inc"
   );

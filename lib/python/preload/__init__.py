@@ -8,6 +8,6 @@ interpreter then runs the script as it always does: `__main__`, tracebacks and t
     scan, origins, discover       decide what to import, without running anything
     loader, trial                 import it, in steps that can be taken back
     variables, watch, hazards     find what makes an import unfit to share
-    server, rank, renew           fork, and turn the child into a rank
+    server, rank, renew, openmp   fork, and turn the child into a rank
     reveal                        hand the rank each module when it asks for it
 """

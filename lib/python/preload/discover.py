@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from . import scan
 from .origins import Origin, Origins
+from .setup import is_bundle
 from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -61,9 +62,9 @@ class _Walk:
         self._definitions: dict[str, list[tuple[_File, ast.AST]]] = defaultdict(list)
         self._followed: set[str] = set()
 
-    def program(self, form: str, program: str) -> None:
-        if form != "module":
-            bundle = os.path.isdir(program) or zipfile.is_zipfile(program)
+    def program(self, program: str, is_module: bool) -> None:
+        if not is_module:
+            bundle = is_bundle(program)
             self.agenda.main_file = os.path.join(program, "__main__.py") if bundle else program
             self._file(self.agenda.main_file, "", is_main=True, certain=True)
             return
@@ -188,10 +189,10 @@ def _only_named(walk: _Walk, origins: Origins, modules: list[str]) -> list[str]:
     return held_back
 
 
-def discover(origins: Origins, form: str, program: str, modules: list[str]) -> Agenda:
+def discover(origins: Origins, program: str, is_module: bool, modules: list[str]) -> Agenda:
     """With `modules`, the program only decides their order, and which of them must wait."""
     walk = _Walk(origins)
-    walk.program(form, program)
+    walk.program(program, is_module)
     agenda = walk.agenda
     if modules:
         held_back = _only_named(walk, origins, modules)

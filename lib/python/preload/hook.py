@@ -15,4 +15,5 @@ def hold_up(launcher: int, archive: int) -> None:
     except BaseException:
         os._exit(125)
     if "sitecustomize" not in sys.modules:
+        sys.modules["sitecustomize"] = sys  # for the importer to remove: 3.9's insists
         raise ImportError(name="sitecustomize")  # `site` takes this to mean that there is none

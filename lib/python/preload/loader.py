@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from . import hazards, renew, trial
 from .channel import Channel
+from .openmp import OpenMP, binding_fault
 from .origins import Origin, Origins
 from .reveal import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
 from .setup import Setup
@@ -43,6 +44,7 @@ class Loader:
         self.modules: list[str] = []
         self.notes = list(agenda.notes)
         self.generators: list[weakref.ref[random.Random]] = []
+        self.openmp = OpenMP()
         self._setup = setup
         self._channel = channel
         self._origins = origins
@@ -53,27 +55,31 @@ class Loader:
         self._barred = False  # by a left-out module that changes the environment
 
     def run(self) -> None:
+        named_lazy = [Step.of(module, Place.NAMED) for module in LAZY.values()]
         for step in self._agenda.steps:
+            if step in named_lazy:
+                continue
             base = BUILT_ON.get(package_of(step.imports[0].module))
             if base and self._origins.of_package(base) is Origin.INSTALLED:
                 self._queue.append(Step.of(base, step.place, quiet=True))
             self._queue.append(step)
         self._work_through_queue()
-        if not self._setup.modules and not self._barred:
+        if not self._barred:
             self._queue += self._lazy_steps()
             self._work_through_queue()
 
     def _lazy_steps(self) -> Iterator[Step]:
         for package, module in LAZY.items():
-            if (
-                package in sys.modules
-                and module not in sys.modules
-                and self._origins.source(module)
-            ):
-                if where := self._agenda.writes_unknown:
-                    self.notes.append(left_out([module], f"{where} may set a variable for it"))
-                else:
-                    yield Step.of(module, Place.LAZY)
+            if self._setup.modules:
+                if Step.of(module, Place.NAMED) not in self._agenda.steps:
+                    continue
+                yield Step.of(package, Place.NAMED, quiet=True)
+            elif package not in sys.modules or not self._origins.source(module):
+                continue
+            elif (where := self._agenda.writes_unknown) and module not in sys.modules:
+                self.notes.append(left_out([module], f"{where} may set a variable for it"))
+                continue
+            yield Step.of(module, Place.LAZY)
 
     def _work_through_queue(self) -> None:
         while self._queue:
@@ -106,6 +112,7 @@ class Loader:
 
         watch = Watch(self._setup, self._origins, *self._off_limits(step), fail)
         baseline = Baseline()
+        self.openmp.restore_thread_count()
         with this.capturing_output():
             resources = hazards.Resources()
             settings = hazards.settings(self._setup.cpus_vary)
@@ -120,6 +127,7 @@ class Loader:
             if watch.offences:
                 fail()
         self.generators += watch.generators
+        self.openmp = OpenMP()
         roots = self._roots(step, baseline)
         self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
 
@@ -138,6 +146,8 @@ class Loader:
         after = hazards.settings(self._setup.cpus_vary)
         changed = next((what for what in before if before[what] != after[what]), None)
         fault = resources.fault() or changed or renew.generator_fault()
+        if self._setup.cpus_vary:
+            fault = fault or binding_fault()
         return [Offence(fault)] if fault else list(watch.leftovers())
 
     def _roots(self, step: Step, baseline: Baseline) -> list[str]:
@@ -193,7 +203,8 @@ class Loader:
         if failure.dangerous and module not in sys.modules:
             self._dangerous.add(module)
         if failure.change:
-            self._bar_the_rest(f"{module} sets {failure.change} first")
+            spared = {package_of(imports[0].module) for imports in failure.dependencies}
+            self._bar_the_rest(f"{module} sets {failure.change} first", spared)
         if step.place is Place.LAZY or failure.dangerous:
             return
         if (names or module != package) and not failure.change:
@@ -201,10 +212,10 @@ class Loader:
         if failure.dependencies:
             self._queue.appendleft(Step(sum(failure.dependencies, ()), step.place, quiet=True))
 
-    def _bar_the_rest(self, reason: str) -> None:
+    def _bar_the_rest(self, reason: str, spared: set[str]) -> None:
         waiting = [step.imports[0] for step in self._queue if not step.quiet]
         packages = dict.fromkeys(package_of(found.module) for found in waiting)
-        if rest := [p for p in packages if p not in sys.modules and p not in self._unfit]:
+        if rest := [p for p in packages if p not in {*sys.modules, *self._unfit, *spared}]:
             self.notes.append(left_out(rest, reason))
         self._queue.clear()
         self._barred = True

@@ -36,7 +36,6 @@ class Legacy:
     setup: Setup
     loader: Loader
     curtain: Curtain
-    openmp: list[ctypes.CDLL]
     startup_output: dict[int, bytes]
 
 
@@ -64,28 +63,11 @@ def _reopen_streams() -> None:
     """In place, as libraries hold on to these objects. They remember whether they can seek."""
     stream: Any
     for stream in filter(None, (sys.__stdin__, sys.__stdout__, sys.__stderr__)):
-        buffer = stream.buffer
-        raw = getattr(buffer, "raw", buffer)
-        name, blocks = raw.name, (stream.line_buffering, stream.write_through)
-        io.FileIO.__init__(raw, raw.fileno(), raw.mode, closefd=False)
-        raw.name = name
-        if buffer is not raw:
-            type(buffer).__init__(buffer, raw, max(raw._blksize, 1))
+        unbuffered = isinstance(stream.buffer, io.FileIO)
+        buffer = open(stream.fileno(), stream.buffer.mode, 0 if unbuffered else -1, closefd=False)
+        getattr(buffer, "raw", buffer).name = stream.name
+        blocks = stream.line_buffering, stream.write_through
         io.TextIOWrapper.__init__(stream, buffer, stream.encoding, stream.errors, "\n", *blocks)
-
-
-def _bind(cpus: list[int], required: bool, openmp: list[ctypes.CDLL]) -> None:
-    try:
-        os.sched_setaffinity(0, cpus)
-        # LLVM's and Intel's runtimes start afresh at their first call after a fork. They take their
-        # threads' CPUs from the mask that they find, and some then put back the server's.
-        for runtime in openmp:
-            runtime.omp_get_max_threads()
-            runtime.omp_get_num_procs()
-        os.sched_setaffinity(0, cpus)
-    except OSError:
-        if required:
-            raise
 
 
 def _show_in_proc(argv: list[str], env: list[str]) -> None:
@@ -155,7 +137,9 @@ class Rank:
             getattr(sys, "orig_argv", [])[-len(own) :] = own
         _reopen_streams()
         if legacy.setup.cpus_vary:
-            _bind(request.numbers("cpu"), bool(request.get("cpus_required")), legacy.openmp)
+            with contextlib.suppress(*[] if request.get("cpus_required") else [OSError]):
+                legacy.loader.openmp.move_to(request.numbers("cpu"))
+        legacy.loader.openmp.restore_thread_count()
         renew.renew(legacy.loader.generators)
         with contextlib.suppress(OSError):
             _show_in_proc(argv, request.all("env"))

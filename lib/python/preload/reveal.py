@@ -140,6 +140,13 @@ def _warn_again(warning: warnings.WarningMessage) -> None:
     warnings.warn_explicit(warning.message, warning.category, file, line, name, registry)
 
 
+def _is_claimed(name: str, hooks: list[Any]) -> bool:
+    """Shows a module to the import hooks that the rank has set up, and that have missed it."""
+    parent = sys.modules.get(name.rpartition(".")[0])
+    path = getattr(parent, "__dict__", {}).get("__path__")
+    return any(hook.find_spec(name, path, None) for hook in hooks if hasattr(hook, "find_spec"))
+
+
 class _Loader:
     """Stands in for a hidden module's loader, which answers all else."""
 
@@ -209,10 +216,10 @@ class Curtain:
             return None
         spec = copy.copy(getattr(load.modules[name], "__spec__", None)) or ModuleSpec(name, None)
         spec.name = name
-        spec.loader = _Loader(spec.loader, lambda: self._reveal(load))
+        spec.loader = _Loader(spec.loader, lambda: self._reveal(load, name))
         return spec
 
-    def _reveal(self, wanted: Load) -> None:
+    def _reveal(self, wanted: Load, asked_for: str) -> None:
         with self._lock:
             if wanted not in self._loads:
                 sys.modules.update(wanted.modules)  # another thread was faster
@@ -221,7 +228,11 @@ class Curtain:
             for load in self._loads[:count]:
                 if change := self._change_since_start(load, load is wanted):
                     self._give_up(load.name, change)
+            hooks = sys.meta_path[: sys.meta_path.index(self)]
+            names = [name for load in self._loads[:count] for name in load.modules]
             self._reveal_first(count)
+            if any(_is_claimed(name, hooks) for name in names if hooks and name != asked_for):
+                self._give_up(wanted.name, "sys.meta_path")
 
     def _reveal_first(self, count: int) -> None:
         # A load that hides nothing has no import of its own to wait for.

@@ -28,6 +28,10 @@ from .steps import package_of
 from .variables import VariableWatch
 
 
+def _own_modules() -> list[str]:
+    return [name for name in sys.modules if package_of(name) == __package__]
+
+
 def _remove_hook(setup: Setup, archive: int) -> None:
     entry = f"/proc/self/fd/{archive}"
     sys.path.remove(entry)
@@ -39,6 +43,9 @@ def _remove_hook(setup: Setup, archive: int) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(rest)
     else:
         del os.environ["PYTHONPATH"]
+    # Libraries look at the stack as they load, and must not ask the archive for our source.
+    for name in ["sitecustomize", *_own_modules()]:
+        sys.modules[name].__loader__ = sys.modules[name].__spec__ = None
     del sys.modules["sitecustomize"]
     os.close(archive)
 
@@ -96,11 +103,11 @@ def _without_collections() -> Iterator[None]:
 
 def _load(setup: Setup, channel: Channel, at_start: set[str]) -> tuple[Loader, Curtain]:
     with _without_collections(), _posing_as_the_program(setup.first_path_entry(), at_start):
-        is_module = setup.form == "module"
-        origins = Origins(package_of(setup.program) if is_module and not setup.modules else None)
-        agenda = discover(origins, setup.form, setup.program, setup.modules)
+        own = package_of(setup.program) if setup.is_module else None
+        origins = Origins(None if own in map(package_of, setup.modules) else own)
+        agenda = discover(origins, setup.program, setup.is_module, setup.modules)
         loader = Loader(setup, channel, origins, agenda)
-        with _posing_as_main(agenda.main_file, is_module):
+        with _posing_as_main(agenda.main_file, setup.is_module):
             loader.run()
         curtain = Curtain(loader.loads)
         linecache.clearcache()
@@ -175,9 +182,8 @@ def serve(launcher: int, archive: int, at_start: set[str]) -> None:
         read_at_start = _finish_startup(setup, hazards.Resources(owned={0, 1, 2, launcher}))
         output = {fd: os.pread(fd, os.fstat(fd).st_size, 0) for fd in (1, 2)}
         loader, curtain = _load(setup, channel, at_start)
-        openmp = list(hazards.loaded_libraries("libomp[.-]|libiomp"))
-        legacy = Legacy(setup, loader, curtain, openmp, output)
-        for name in [name for name in sys.modules if package_of(name) == __package__]:
+        legacy = Legacy(setup, loader, curtain, output)
+        for name in _own_modules():
             del sys.modules[name]
         rank, gate, report = Server(channel, legacy, read_at_start).serve()
     except EOFError:

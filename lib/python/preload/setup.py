@@ -18,8 +18,8 @@ class Setup:
         self.python = message.get("python")
         self.argv = message.all("argv")
         self.head = int(message.get("head"))  # words of argv before the program's own arguments
-        self.form = message.get("form")  # script, module or run-path
-        self.program = message.get("program")
+        self.program = self.argv[self.head - 1]
+        self.is_module = bool(message.get("is_module"))
         self.modules = message.all("module")
         self.env = message.variables("env")  # the server's own, at its start
         self.common = message.variables("common")  # what every rank is expected to have
@@ -39,12 +39,15 @@ class Setup:
 
     def first_path_entry(self) -> str | None:
         """What the interpreter will put in front of sys.path, after our hook."""
-        if self.form != "module" and (
-            os.path.isdir(self.program) or zipfile.is_zipfile(self.program)
-        ):
+        if not self.is_module and is_bundle(self.program):
             return os.path.abspath(self.program)
-        if self.form == "run-path" or getattr(sys.flags, "safe_path", False):
+        if getattr(sys.flags, "safe_path", False):
             return None
-        if self.form == "module":
-            return os.getcwd()
-        return os.path.dirname(os.path.realpath(self.program))
+        return os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.program))
+
+
+def is_bundle(program: str) -> bool:
+    """Whether Python will look inside it for a __main__.py."""
+    if not os.path.isdir(program) and not os.path.isfile(program):
+        raise Refusal(f"{program} is not a file, and may be readable only once")
+    return os.path.isdir(program) or zipfile.is_zipfile(program)
