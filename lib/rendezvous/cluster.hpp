@@ -17,6 +17,10 @@
 
 namespace launch::rendezvous {
 
+/// A scheduler's signal reaches nodes at different times. One that it reaches first waits this long
+/// before it has the others stop their ranks, which would otherwise be signalled twice.
+constexpr Duration kSignalSkew = 2s;
+
 /// The rest of the job, as one launcher sees it. Each attempt goes:
 ///
 ///     join() -> on_world -> (raise, on_alarm)* -> finish() -> on_verdict

@@ -29,8 +29,10 @@ void tune(int socket) {
   constexpr int kUnsentLimitOption = 25;  // TCP_NOTSENT_LOWAT, which glibc 2.17 lacks
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  // What the kernel has queued, a short message cannot pass.
-  const int unsent = 2 * kMaxPiece;
+  // A short message cannot pass what the kernel has queued, which left alone grows to megabytes.
+  const int unread = 2 * kMaxPiece;
+  ::setsockopt(socket, SOL_SOCKET, SO_RCVBUF, &unread, sizeof unread);
+  const int unsent = kMaxPiece;
   ::setsockopt(socket, IPPROTO_TCP, kUnsentLimitOption, &unsent, sizeof unsent);
 }
 

@@ -1,0 +1,39 @@
+# The same job as a JobSet, which makes the headless Service itself and, when any pod fails, starts
+# all of them again. Its pods are named <jobset>-<replicated job>-<job index>-<pod index>.
+apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
+metadata:
+  name: train
+spec:
+  failurePolicy:
+    maxRestarts: 3
+  replicatedJobs:
+    - name: node
+      replicas: 1
+      template:
+        spec:
+          completionMode: Indexed
+          completions: 4
+          parallelism: 4
+          backoffLimit: 0
+          template:
+            spec:
+              restartPolicy: Never
+              terminationGracePeriodSeconds: 45
+              containers:
+                - name: node
+                  image: registry.example.com/train:latest
+                  command:
+                    - launch
+                    - --nnodes=4
+                    - --master-addr=train-node-0-0.train
+                    - --nproc=gpu
+                    - train.py
+                  resources:
+                    limits:
+                      nvidia.com/gpu: 8
+                  volumeMounts:
+                    - {name: shm, mountPath: /dev/shm}
+              volumes:
+                - name: shm
+                  emptyDir: {medium: Memory}

@@ -1,0 +1,26 @@
+#!/bin/bash
+# Trains for longer than the time limit allows:  sbatch requeue.sbatch [train.py's arguments]
+#
+# Two minutes before the limit SLURM sends SIGUSR1. It reaches each rank once, and here it also
+# stops the job. A script that handles it has 90 seconds to save; one that does not resumes from its
+# last checkpoint. Then the job goes back into the queue.
+
+#SBATCH --job-name=train
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --time=4:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+srun launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 --shutdown-timeout 90 \
+  train.py --checkpoint model.pt "$@"
+status=$?
+
+# 128 + SIGUSR1. A job that has finished, failed or been cancelled stays out of the queue.
+if [ "$status" -eq 138 ]; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,13 @@
+#!/bin/bash
+# One launcher on each node, and one rank on each GPU:  sbatch train.sbatch [train.py's arguments]
+#
+# launch reads the nodes, the address, the port and the count of GPUs from SLURM.
+
+#SBATCH --job-name=train
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --time=4:00:00
+
+srun launch --max-restarts 3 train.py --checkpoint model.pt "$@"

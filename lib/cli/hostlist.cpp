@@ -1,0 +1,65 @@
+#include "cli/hostlist.hpp"
+
+#include "base/text.hpp"
+#include "job/spec.hpp"
+
+namespace launch::cli {
+namespace {
+
+std::optional<std::int64_t> digits(std::string_view text) {
+  if (text.find_first_not_of("0123456789") != std::string_view::npos) return std::nullopt;
+  return parse_integer(text);
+}
+
+/// "08" from "08-11,15": the lower bound carries the padding.
+std::optional<std::string> first_number(std::string_view ranges) {
+  for (const auto& range : split(ranges, ',')) {
+    const auto bounds = split(range, '-');
+    if (bounds.empty() || bounds.size() > 2) return std::nullopt;
+    const auto low = digits(bounds.front());
+    const auto high = digits(bounds.back());
+    if (!low || !high || *low > *high) return std::nullopt;
+  }
+  if (ranges.empty()) return std::nullopt;
+  return std::string(ranges.substr(0, ranges.find_first_of(",-")));
+}
+
+}  // namespace
+
+std::optional<std::string> first_host(std::string_view hostlist) {
+  std::string host;
+  for (auto rest = trim(hostlist); !rest.empty() && rest.front() != ',' && rest.front() != ' ';) {
+    if (rest.front() == ']') return std::nullopt;
+    if (rest.front() != '[') {
+      host += rest.front();
+      rest.remove_prefix(1);
+      continue;
+    }
+    const auto close = rest.find(']');
+    if (close == std::string_view::npos) return std::nullopt;
+    const auto number = first_number(rest.substr(1, close - 1));
+    if (!number) return std::nullopt;
+    host += *number;
+    rest.remove_prefix(close + 1);
+  }
+  return host.empty() ? std::nullopt : std::optional(host);
+}
+
+std::optional<std::vector<int>> expand_counts(std::string_view counts) {
+  std::vector<int> expanded;
+  for (const std::string_view entry : split(counts, ',')) {
+    const auto mark = entry.find("(x");
+    const bool repeats = mark != std::string_view::npos;
+    if (repeats && !entry.ends_with(')')) return std::nullopt;
+    const auto count = digits(entry.substr(0, mark));
+    const auto times = repeats ? digits(entry.substr(mark + 2, entry.size() - mark - 3)) : 1;
+    if (!count || *count > job::kMaxNodes || !times || *times < 1 ||
+        *times > job::kMaxNodes - std::ssize(expanded)) {
+      return std::nullopt;
+    }
+    expanded.insert(expanded.end(), *times, static_cast<int>(*count));
+  }
+  return expanded.empty() ? std::nullopt : std::optional(expanded);
+}
+
+}  // namespace launch::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// SLURM's compressed lists. Each function returns nothing for text that is no such list.
+namespace launch::cli {
+
+/// "r1n08" from "r[1-2]n[08-09],login".
+std::optional<std::string> first_host(std::string_view hostlist);
+
+/// 72, 72, 36 from "72(x2),36".
+std::optional<std::vector<int>> expand_counts(std::string_view counts);
+
+}  // namespace launch::cli

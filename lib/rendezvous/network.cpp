@@ -1,0 +1,389 @@
+// Connects a Member to the agent, to the clock and to its coordinator, and runs the Hub when this
+// node is that coordinator.
+
+#include "rendezvous/network.hpp"
+
+#include <deque>
+
+#include "base/log.hpp"
+#include "os/net.hpp"
+#include "os/self.hpp"
+#include "rendezvous/courier.hpp"
+#include "rendezvous/finder.hpp"
+#include "rendezvous/hub.hpp"
+#include "rendezvous/member.hpp"
+#include "rpc/doorway.hpp"
+#include "rpc/wire.hpp"
+
+namespace launch::rendezvous {
+namespace {
+
+constexpr int kPoolThreads = 4;
+
+// For the coordinator to say who did not answer, after waiting the whole limit for them.
+constexpr Duration kRelayAllowance = 1s;
+
+class Network final : public Cluster, private Member::Effects {
+ public:
+  Network(const Context& context, Settings settings, std::string token, Events events)
+      : context_(context),
+        settings_(std::move(settings)),
+        token_(std::move(token)),
+        events_(std::move(events)),
+        hello_{.id = os::random_uuid(),
+               .host = os::host_name(),
+               .terms = terms_of(settings_),
+               .node_rank = settings_.node_rank,
+               .rank_count = context.rank_count,
+               .role = context.spec.role,
+               .searching = settings_.port_choices > 1},
+        member_(settings_, hello_, *this),
+        courier_(context.loop, pool_, settings_, context.payloads),
+        service_(context.loop, pool_),
+        tick_timer_(context.loop),
+        event_timer_(context.loop),
+        leave_timer_(context.loop) {
+    constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
+    service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
+    service_.handle(method::kQuestion, kOnLoop, [this](const rpc::Request& request) {
+      emit([this, request] {
+        events_.on_question(request.body(), [request](auto body) { request.reply(body); });
+      });
+    });
+    if (!token_.empty()) {
+      rpc::openssl();  // so that a failure to load it is an error of the start
+      courier_.serve(service_);
+    }
+    if (settings_.uses_etcd()) {
+      finder_ = find_through_etcd(context.loop, settings_, finder_events());
+    } else {
+      finder_ =
+          find_at_endpoint(context.loop, pool_, settings_, token_, hello_.id, finder_events());
+      seek();
+    }
+  }
+
+  void join() override {
+    member_.join(Clock::now());
+    // Under etcd not before now, so that a node that fails its health check never coordinates.
+    if (!sought_) seek();
+    await_tick();
+  }
+
+  void raise(int attempt, supervise::Alarm alarm) override { member_.raise(attempt, alarm); }
+
+  void finish(supervise::NodeResult result) override { member_.finish(std::move(result)); }
+
+  void ask_others(const std::string& question, Duration limit,
+                  std::function<void(std::vector<Answer>)> done) override {
+    const auto answer = [this, done](const rpc::Result& result) {
+      emit([done, answers = read_answers(result)] { done(answers); });
+    };
+    if (!uplink_ || !member_.welcomed()) return answer({.status = rpc::Result::Status::kClosed});
+    uplink_->peer().call(method::kAsk, rpc::pack(Question{question, limit}),
+                         limit + kRelayAllowance, answer);
+  }
+
+  void excuse(const Error& why) override { farewell_ = {why.status(), why.what()}; }
+
+  void leave(std::function<void()> done) override {
+    left_ = true;
+    on_left_ = std::move(done);
+    pending_events_.clear();
+    courier_.cancel();
+    // Where no node will come in this one's place, the others should not wait for it in vain.
+    lingering_ = member_.active() && member_.job().empty() && sought_ &&
+                 settings_.replace_timeout == 0s && !settings_.uses_etcd();
+    member_.leave(farewell_);
+    leave_timer_.start(settings_.close_timeout, [this] { end_leaving(); });
+    go_on_leaving();
+  }
+
+ private:
+  // Member::Effects
+
+  void send(const ToCoordinator& message) override {
+    if (uplink_) uplink_->peer().notify(method::kTell, rpc::pack(message));
+  }
+
+  void prepare(const Prepare& request) override {
+    emit([this, request, link = links_] {
+      if (uplink_ && link == links_) get_ready(request);
+    });
+  }
+
+  std::vector<PayloadInfo> payloads() const override {
+    std::vector<PayloadInfo> held;
+    for (const auto& payload : context_.payloads.all())
+      held.push_back({payload.name, payload.size});
+    return held;
+  }
+
+  void start(const World& world) override {
+    const auto [group_rank, group_size] =
+        context_.spec.rendezvous.host_slot.value_or(std::pair(world.launcher, world.launchers));
+    job::Membership membership{.attempt = world.attempt,
+                               .restarts = world.ledger.restarts,
+                               .launcher = world.launcher,
+                               .launchers = world.launchers,
+                               .group_rank = group_rank,
+                               .group_size = group_size,
+                               .first_rank = world.first_rank,
+                               .world_size = world.world_size,
+                               .run_id = settings_.run_id,
+                               .master_addr = world.master_addr,
+                               .master_port = world.master_port};
+    membership.role_first_rank = world.role_first_rank;
+    membership.role_size = world.role_size;
+    emit([this, membership] { events_.on_world(membership); });
+  }
+
+  void alarm(int attempt, supervise::Alarm alarm) override {
+    emit([this, attempt, alarm] { events_.on_alarm(attempt, alarm); });
+  }
+
+  void conclude(const supervise::Verdict& verdict) override {
+    emit([this, verdict] { events_.on_verdict(verdict); });
+  }
+
+  void fail(const Error& error) override {
+    excuse(error);
+    emit([this, error] { events_.on_fatal(error); });
+  }
+
+  void say(const std::string& text) override { log::say_line(text); }
+  double wall_time() const override { return launch::wall_time(); }
+
+  /// Runs events in order, each from the loop, and none after `leave`.
+  void emit(os::Callback event) {
+    if (left_) return;
+    pending_events_.push_back(std::move(event));
+    if (!event_timer_.pending()) event_timer_.start({}, [this] { run_next_event(); });
+  }
+
+  void run_next_event() {
+    if (pending_events_.empty()) return;
+    const os::Callback event = std::move(pending_events_.front());
+    pending_events_.pop_front();
+    if (!pending_events_.empty()) event_timer_.start({}, [this] { run_next_event(); });
+    event();
+  }
+
+  void await_tick() {
+    if (member_.next_tick() == TimePoint::max()) return tick_timer_.cancel();
+    tick_timer_.start_at(member_.next_tick(), [this] {
+      member_.tick(Clock::now());
+      await_tick();
+    });
+  }
+
+  // Before a world.
+
+  void get_ready(const Prepare& request) {
+    Prepared outcome{.serial = request.serial};
+    if (request.serves_store) open_store(outcome);
+    if (token_.empty() && !request.fetch.empty() && !std::exchange(warned_of_payloads_, true)) {
+      log::say(
+          "the first node has payload {} and this one has not: without a token, no payload "
+          "crosses the network",
+          request.fetch.front().name);
+    }
+    if (token_.empty() || !outcome.problem.empty()) return member_.prepared(outcome);
+    courier_.fetch(uplink_->peer(), request.fetch, [this, outcome](const auto& problem) mutable {
+      outcome.problem = problem;
+      member_.prepared(outcome);
+    });
+  }
+
+  void open_store(Prepared& outcome) {
+    if (!doorway_) {
+      outcome.problem = "this node was asked to serve the store, and has no port";
+    } else if (settings_.store == job::StoreHost::kLauncher) {
+      context_.store.reset();
+      outcome.store_port = doorway_->port();
+    } else if (settings_.store_port != 0) {
+      outcome.store_port = settings_.store_port;
+    } else if (const os::Fd trial = os::listen_tcp(bound_to_, 0)) {
+      outcome.store_port = os::local_port(trial.get());
+    } else {
+      outcome.problem = system_failure("find a free port for rank 0").what();
+    }
+  }
+
+  std::vector<Answer> read_answers(const rpc::Result& result) const {
+    std::vector<Answer> answers;
+    try {
+      if (!result.ok()) throw launcher_error("{}", result.body);
+      for (auto& [launcher, host, body] : rpc::unpack<std::vector<Response>>(result.body)) {
+        answers.push_back({launcher, std::move(host), std::move(body)});
+      }
+    } catch (const Error& error) {
+      log::debug("no answers from the coordinator: {}", error.what());
+      const World world = member_.world().value_or(World{});
+      for (int launcher = 0; launcher < world.launchers; ++launcher) {
+        if (launcher != world.launcher) answers.push_back({.launcher = launcher});
+      }
+    }
+    return answers;
+  }
+
+  // The way to the coordinator.
+
+  Finder::Events finder_events() {
+    return {
+        .on_listening = [this](os::Fd fd, const auto& address) { listen(std::move(fd), address); },
+        .on_elected = [this](Record record) { coordinate(std::move(record)); },
+        .on_connected = [this](os::Fd fd, const auto& where) { call_on(std::move(fd), where); },
+        .on_problem = [this](const std::string& problem) { member_.note_problem(problem); },
+        .on_cut_off = [this](const std::string& why) { cut_off(why); },
+        .on_ended = [this](const Record::Ending& ending) { member_.ended(ending); },
+        .on_fatal = [this](const Error& error) { member_.fail(error); },
+    };
+  }
+
+  void seek(std::optional<rpc::Closure> closure = {}, bool was_welcomed = false) {
+    sought_ = true;
+    finder_->seek({member_.job(), member_.world().has_value(), std::move(closure), was_welcomed});
+  }
+
+  void listen(os::Fd listener, const std::string& address) {
+    own_address_ = address;
+    bound_to_ = rpc::Address::near_end(listener.get())->endpoint().host;
+    doorway_.emplace(
+        context_.loop, std::move(listener),
+        [this](os::Fd socket) {
+          if (hub_) hub_->admit(std::move(socket));
+        },
+        [this](os::Fd socket) {
+          if (settings_.store == job::StoreHost::kLauncher) context_.store.adopt(std::move(socket));
+        });
+  }
+
+  void coordinate(Record record) {
+    if (record.job.empty()) record.job = os::random_uuid();
+    log::debug("coordinating, on port {}", doorway_->port());
+    hub_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),
+                 [this](const Record& state, os::Callback done) {
+                   if (!resigned_) finder_->save(state, std::move(done));
+                 });
+    where_ = "this node's own coordinator";
+    connect(hub_->connect_own(), own_address_, {.handshake_limit = kLongestDuration});
+  }
+
+  void call_on(os::Fd socket, const std::string& where) {
+    where_ = where;
+    const auto far = rpc::Address::far_end(socket.get());
+    connect(std::move(socket), far ? far->endpoint().host : "",
+            {.token = token_,
+             .handshake_limit = std::min(settings_.connect_timeout, settings_.fence_limit()),
+             .heartbeat = settings_.heartbeat(),
+             .silence_limit = settings_.fence_limit()});
+  }
+
+  void connect(os::Fd socket, const std::string& reached, rpc::Connection::Options options) {
+    options.max_body = kMaxMessage;
+    options.on_close = [this](const rpc::Closure& closure) { lose_uplink(closure); };
+    uplink_.emplace(service_, std::move(socket), std::move(options));
+    ++links_;
+    member_.connected(settings_.uses_etcd() ? own_address_ : settings_.local_addr.value_or(""),
+                      reached);
+  }
+
+  void receive(const rpc::Request& request) {
+    try {
+      member_.receive(rpc::unpack<ToMember>(request.body()));
+    } catch (const Error& error) {
+      uplink_->close();
+      return lose_uplink({rpc::Closure::Kind::kGarbage, error.what()});
+    }
+    await_tick();
+  }
+
+  void lose_uplink(const rpc::Closure& closure) {
+    const bool was_welcomed = member_.welcomed();
+    log::debug("lost {}: {}", where_, closure.why);
+    disconnect(
+        closure.kind == rpc::Closure::Kind::kEnded ? Member::Loss::kGone : Member::Loss::kCutOff,
+        sformat("lost {}: {}{}", where_, closure.why,
+                settings_.uses_etcd() ? "" : "; only with etcd does a job outlive it"));
+    if (was_welcomed) lingering_ = false;
+    if (member_.active() || lingering_) seek(closure, was_welcomed);
+    if (left_) go_on_leaving();
+  }
+
+  void cut_off(const std::string& why) {
+    if (member_.welcomed()) send(Leave{exit_status::kLauncher, why});
+    if (uplink_) uplink_->close();
+    hub_.reset();
+    disconnect(Member::Loss::kCutOff, why);
+    if (member_.active()) seek();
+    if (left_) go_on_leaving();
+  }
+
+  void disconnect(Member::Loss loss, const std::string& why) {
+    uplink_.reset();
+    courier_.cancel();
+    member_.disconnected(loss, why, Clock::now());
+    await_tick();
+  }
+
+  // Leaving: the coordinator hangs up on us; then our members, if the job ends with us; then etcd.
+
+  void go_on_leaving() {
+    if (uplink_ || lingering_ || resigned_) return;
+    const auto resign = [this] {
+      resigned_ = true;
+      finder_->resign([this] {
+        hub_.reset();
+        end_leaving();
+      });
+    };
+    hub_ && (!settings_.uses_etcd() || hub_->ended()) ? hub_->when_drained(resign) : resign();
+  }
+
+  void end_leaving() {
+    leave_timer_.cancel();
+    if (on_left_) std::exchange(on_left_, nullptr)();
+  }
+
+  const Context context_;
+  const Settings settings_;
+  const std::string token_;
+  const Events events_;
+  const Hello hello_;
+  rpc::Pool pool_{kPoolThreads};
+  Member member_;
+  Courier courier_;
+  rpc::Service service_;
+  std::unique_ptr<Finder> finder_;
+  std::optional<Hub> hub_;
+  std::optional<rpc::Doorway> doorway_;
+  std::optional<rpc::Connection> uplink_;
+  int links_ = 0;
+  std::string where_;
+  std::string own_address_;
+  std::string bound_to_;
+  bool sought_ = false;
+  bool warned_of_payloads_ = false;
+
+  os::Timer tick_timer_;
+  os::Timer event_timer_;
+  std::deque<os::Callback> pending_events_;
+
+  Leave farewell_{exit_status::kLauncher};
+  os::Timer leave_timer_;
+  os::Callback on_left_;
+  bool left_ = false;
+  bool lingering_ = false;
+  bool resigned_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Cluster> open_network(const Context& context, Settings settings, std::string token,
+                                      Cluster::Events events) {
+  return std::make_unique<Network>(context, std::move(settings), std::move(token),
+                                   std::move(events));
+}
+
+}  // namespace launch::rendezvous

@@ -1,0 +1,266 @@
+#include "rendezvous/settings.hpp"
+
+#include <map>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "os/files.hpp"
+#include "rendezvous/cluster.hpp"
+
+namespace launch::rendezvous {
+namespace {
+
+using job::Backend;
+
+constexpr int kStaticPort = 29500;
+constexpr int kC10dPort = 29400;
+constexpr int kEtcdPort = 2379;
+constexpr std::size_t kMaxToken = 4096;
+
+/// --rdzv-conf. It remembers the keys that were asked for, so that it can refuse all others.
+class Conf {
+ public:
+  explicit Conf(const std::map<std::string, std::string>& values) : values_(values) {}
+
+  /// torchrun's backends have two names for some keys.
+  std::optional<std::string> text(const std::string& key, const std::string& alias = {}) {
+    known_.push_back(key);
+    if (!alias.empty()) known_.push_back(alias);
+    const auto found = values_.find(values_.contains(key) || alias.empty() ? key : alias);
+    if (found == values_.end()) return std::nullopt;
+    last_ = sformat("{}={}", found->first, found->second);
+    if (values_.contains(alias) && values_.at(alias) != found->second) {
+      refuse(sformat("{} means the same and differs; give one of them", alias));
+    }
+    return found->second;
+  }
+
+  void duration(Duration& value, Duration least, const std::string& key,
+                const std::string& alias = {}) {
+    const auto given = text(key, alias);
+    if (!given) return;
+    const auto parsed = parse_duration(*given);
+    if (!parsed) refuse("expected a time, such as 30, 1.5s or 10m");
+    if (*parsed < least) refuse(sformat("the least is {}", format_duration(least)));
+    value = *parsed;
+  }
+
+  int count(const std::string& key, int fallback, int most) {
+    const auto given = text(key);
+    const auto parsed = given ? parse_integer(*given) : fallback;
+    if (!parsed || *parsed < 1 || *parsed > most) {
+      refuse(sformat("expected a number from 1 to {}", most));
+    }
+    return static_cast<int>(*parsed);
+  }
+
+  std::optional<bool> flag(const std::string& key) {
+    const auto given = text(key);
+    if (!given) return std::nullopt;
+    const std::string word = sformat(" {} ", lower(*given));
+    if (contains(" 1 true t yes y ", word)) return true;
+    if (contains(" 0 false f no n ", word)) return false;
+    refuse("expected true or false");
+  }
+
+  /// The value that was asked for last.
+  [[noreturn]] void refuse(std::string_view why) const {
+    throw usage_error("--rdzv-conf {}: {}", last_, why);
+  }
+
+  void refuse_the_rest() const {
+    for (const auto& [key, value] : values_) {
+      if (std::find(known_.begin(), known_.end(), key) != known_.end()) continue;
+      const auto meant = nearest(key, known_);
+      throw usage_error(
+          "--rdzv-conf has no key '{}'; {}", key,
+          meant ? sformat("did you mean {}?", *meant) : sformat("it has {}", join(known_, ", ")));
+    }
+  }
+
+ private:
+  const std::map<std::string, std::string>& values_;
+  std::vector<std::string> known_;
+  std::string last_;
+};
+
+rpc::Endpoint endpoint_of(std::string_view option, std::string_view text, int default_port) {
+  const auto endpoint = rpc::parse_endpoint(text, default_port);
+  if (!endpoint)
+    throw usage_error("{} '{}': expected HOST, HOST:PORT or [IPV6]:PORT", option, text);
+  return *endpoint;
+}
+
+std::string host_of(std::string_view option, std::string_view text) {
+  const auto endpoint = rpc::parse_endpoint(text, -1);
+  if (!endpoint || endpoint->port != -1) {
+    throw usage_error("{} '{}': expected a host's name or address, without a port", option, text);
+  }
+  return endpoint->host;
+}
+
+void read_times(Settings& settings, Conf& conf) {
+  if (settings.backend == Backend::kStatic) settings.join_timeout = 900s;
+  conf.duration(settings.join_timeout, 1ms, "join_timeout", "timeout");
+  settings.replace_timeout = settings.join_timeout;
+  conf.duration(settings.replace_timeout, 0s, "replace_timeout");
+  conf.duration(settings.last_call_timeout, 0s, "last_call_timeout");
+  conf.duration(settings.close_timeout, 1ms, "close_timeout");
+  conf.duration(settings.connect_timeout, 1ms, "heartbeat_timeout");
+  conf.duration(settings.read_timeout, 1ms, "read_timeout");
+  conf.duration(settings.keep_alive_interval, 10ms, "keep_alive_interval");
+  const int attempts = conf.count("keep_alive_max_attempt", 3, 1'000'000);
+  settings.heartbeat_limit =
+      std::min(settings.keep_alive_interval, kLongestDuration / attempts) * attempts;
+}
+
+void read_endpoint(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) {
+  const bool is_static = settings.backend == Backend::kStatic;
+  const int port = spec.master_port.value_or(is_static ? kStaticPort : kC10dPort);
+  const bool has_endpoint = spec.endpoint && !trim(*spec.endpoint).empty();
+  const rpc::Endpoint endpoint =
+      has_endpoint
+          ? endpoint_of("--rdzv-endpoint", *spec.endpoint, port)
+          : rpc::Endpoint{host_of("--master-addr", spec.master_addr.value_or("127.0.0.1")), port};
+  settings.endpoints = {endpoint};
+  if (endpoint.port == 0 && settings.min_nodes > 1) {
+    throw usage_error("other nodes cannot find port 0; choose one, as in --rdzv-endpoint {}",
+                      rpc::Endpoint{endpoint.host, kC10dPort}.text());
+  }
+  if (has_endpoint && spec.master_addr && *spec.master_addr != endpoint.host) {
+    settings.warnings.emplace_back("--master-addr has no effect with --rdzv-endpoint");
+  }
+  if (endpoint.port != port && spec.master_port) {
+    if (spec.store == job::StoreHost::kRank0) {
+      settings.store_port = port;
+    } else {
+      settings.warnings.emplace_back(
+          "--master-port has no effect: the store shares the port of --rdzv-endpoint");
+    }
+  }
+  settings.port_choices = conf.count("port_choices", 1, 16);
+  settings.is_host = conf.flag("is_host");
+  if (is_static &&
+      settings.is_host.value_or(settings.node_rank == 0) != (settings.node_rank == 0)) {
+    conf.refuse("under the static backend it is node rank 0 that hosts");
+  }
+  if (is_static) settings.is_host = settings.node_rank == 0;
+}
+
+void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) {
+  auto protocol = conf.text("protocol");
+  if (protocol) protocol = lower(*protocol);
+  if (protocol && protocol != "http" && protocol != "https") conf.refuse("expected http or https");
+  for (const auto& entry : split(spec.endpoint.value_or(""), ',')) {
+    std::string_view text = trim(entry);
+    for (const std::string scheme : {"http", "https"}) {
+      if (!text.starts_with(scheme + "://")) continue;
+      if (protocol.value_or(scheme) != scheme) {
+        throw usage_error("--rdzv-endpoint {} does not use {}, as the other settings do", text,
+                          *protocol);
+      }
+      protocol = scheme;
+      text.remove_prefix(scheme.size() + 3);
+      if (text.ends_with('/')) text.remove_suffix(1);
+    }
+    settings.endpoints.push_back(endpoint_of("--rdzv-endpoint", text, kEtcdPort));
+  }
+  if (settings.endpoints.empty()) settings.endpoints.push_back({"127.0.0.1", kEtcdPort});
+
+  const rpc::TlsFiles files{.authority = conf.text("ca_cert", "cacert").value_or(""),
+                            .certificate = conf.text("ssl_cert", "cert").value_or(""),
+                            .key = conf.text("ssl_cert_key", "key").value_or("")};
+  if (!files.key.empty() && files.certificate.empty()) conf.refuse("a key needs its ssl_cert");
+  if (protocol == "https") {
+    settings.tls = files;
+  } else if (!files.authority.empty() || !files.certificate.empty()) {
+    conf.refuse("certificates are for TLS; add protocol=https");
+  }
+  settings.etcd_prefix = conf.text("etcd_prefix").value_or(settings.etcd_prefix);
+  settings.store_port = spec.master_port.value_or(0);
+  if (spec.master_addr) {
+    settings.warnings.emplace_back("--master-addr has no effect with etcd; see --local-addr");
+  }
+}
+
+void refuse_keys_of_other_backends(const Settings& settings, const job::RendezvousSpec& spec) {
+  for (const auto& [key, value] : spec.conf) {
+    const std::string word = sformat(" {} ", key);
+    if (settings.uses_etcd() && contains(" is_host port_choices ", word)) {
+      throw usage_error("--rdzv-conf {} has no meaning with etcd; drop it", key);
+    }
+    if (!settings.uses_etcd() &&
+        contains(" protocol ca_cert cacert ssl_cert cert ssl_cert_key key etcd_prefix ", word)) {
+      throw usage_error("--rdzv-conf {} needs --rdzv-backend etcd", key);
+    }
+  }
+}
+
+}  // namespace
+
+int Settings::port(int choice) const {
+  constexpr int kStride = 211;  // far from the ports of a scheduler's next few jobs
+  const int first = endpoints.front().port;
+  return first + choice * kStride <= 65535 ? first + choice * kStride : first - choice * kStride;
+}
+
+Settings read_settings(const job::JobSpec& job) {
+  const auto& spec = job.rendezvous;
+  Settings settings{.backend = spec.backend == Backend::kEtcdV2 ? Backend::kEtcd : spec.backend,
+                    .run_id = spec.run_id.value_or("none"),
+                    .min_nodes = spec.min_nodes,
+                    .max_nodes = spec.max_nodes,
+                    .restarts = job.supervision.restarts,
+                    .store = spec.store,
+                    .node_rank = spec.node_rank};
+  if (settings.backend == Backend::kStatic) {
+    if (settings.elastic()) {
+      settings.warnings.push_back(sformat(
+          "the static backend waits for all {} nodes; for an elastic job add --rdzv-backend c10d",
+          spec.max_nodes));
+    }
+    settings.min_nodes = spec.max_nodes;
+    settings.node_rank = spec.node_rank.value_or(0);
+    if (*settings.node_rank >= spec.max_nodes && !spec.standalone) {
+      throw usage_error("--node-rank {} needs --nnodes {} or more; node ranks start at 0",
+                        *settings.node_rank, *settings.node_rank + 1);
+    }
+  }
+  if (job.supervision.scheduler_signals_ranks) settings.signal_skew = kSignalSkew;
+  if (spec.local_addr) settings.local_addr = host_of("--local-addr", *spec.local_addr);
+
+  refuse_keys_of_other_backends(settings, spec);
+  Conf conf(spec.conf);
+  read_times(settings, conf);
+  if (lower(conf.text("store_type").value_or("tcp")) != "tcp") {
+    conf.refuse("nodes meet over TCP alone; give --rdzv-endpoint HOST:PORT and drop this key");
+  }
+  if (settings.uses_etcd()) {
+    read_etcd(settings, spec, conf);
+  } else {
+    read_endpoint(settings, spec, conf);
+  }
+  conf.refuse_the_rest();
+  return settings;
+}
+
+std::string read_token(const job::RendezvousSpec& spec, const Environment& env) {
+  auto text = lookup(env, "LAUNCH_TOKEN");
+  std::string source = "LAUNCH_TOKEN";
+  if (spec.token_file) {
+    source = sformat("--token-file {}", *spec.token_file);
+    text = os::read_file(*spec.token_file, kMaxToken + 1);
+    if (!text) throw usage_error("cannot read {}: {}", source, errno_text());
+  }
+  if (!text) return {};
+  // Most likely a secret that failed to arrive, so going on without one would be wrong.
+  if (trim(*text).empty()) {
+    throw usage_error("{} is empty; make a token with: openssl rand -hex 32", source);
+  }
+  if (text->size() > kMaxToken) {
+    throw usage_error("{} is longer than a token's limit of {} bytes", source, kMaxToken);
+  }
+  return std::string(trim(*text));
+}
+
+}  // namespace launch::rendezvous

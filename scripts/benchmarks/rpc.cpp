@@ -1,0 +1,181 @@
+// Four processes in a ring over loopback, each calling the next. For rpc.py.
+//
+//     bench_rpc THREADS [TOKEN]     0 threads is a bare socket
+//
+// Prints the slowest process's seconds for the light calls and for the heavy ones, and its 99th
+// percentile for one light call during heavy traffic.
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "base/error.hpp"
+#include "os/net.hpp"
+#include "rpc/address.hpp"
+#include "rpc/connection.hpp"
+
+namespace {
+
+using namespace launch;
+
+constexpr int kProcesses = 4;
+constexpr int kLightCalls = 1000;
+constexpr int kHeavyCalls = 20;
+constexpr int kProbes = 300;
+constexpr std::size_t kLightSize = 16;
+constexpr std::size_t kHeavySize = 4'000'000;
+
+using Figures = std::array<double, 3>;
+
+struct Shared {
+  pthread_barrier_t barrier;
+  std::array<Figures, kProcesses> figures;
+};
+
+Shared* shared = nullptr;
+
+void require(bool succeeded) {
+  if (!succeeded) std::abort();
+}
+
+/// The seconds that it takes when all processes do it at once.
+double timed(const std::function<void()>& work) {
+  pthread_barrier_wait(&shared->barrier);
+  const TimePoint start = Clock::now();
+  work();
+  const double seconds = to_seconds(Clock::now() - start);
+  pthread_barrier_wait(&shared->barrier);
+  return seconds;
+}
+
+void receive(int socket, std::string& bytes) {
+  require(::recv(socket, bytes.data(), bytes.size(), MSG_WAITALL) == std::ssize(bytes));
+}
+
+Figures measure_bare(int next, int previous) {
+  const auto batch = [&](int count, std::size_t size) {
+    std::string request(size, 'x');
+    std::string echo = request;
+    std::string reply = request;
+    return timed([&] {
+      const std::jthread server([&] {
+        for (int i = 0; i < count; ++i) {
+          receive(previous, echo);
+          os::write_all(previous, echo);
+        }
+      });
+      const std::jthread sender([&] {
+        for (int i = 0; i < count; ++i) os::write_all(next, request);
+      });
+      for (int i = 0; i < count; ++i) receive(next, reply);
+    });
+  };
+  batch(kHeavyCalls, kHeavySize);
+  return {batch(kLightCalls, kLightSize), batch(kHeavyCalls, kHeavySize), 0};
+}
+
+void call_all(const rpc::Peer& peer, int count, const std::string& body) {
+  const auto answered = std::make_shared<std::promise<void>>();
+  int left = count;
+  for (int i = 0; i < count; ++i) {
+    peer.call("echo", body, 60s, [&left, answered, size = body.size()](const rpc::Result& result) {
+      require(result.ok() && result.body.size() == size);
+      if (--left == 0) answered->set_value();
+    });
+  }
+  answered->get_future().wait();
+}
+
+Figures measure_rpc(os::Fd next, os::Fd previous, int threads, const std::string& token) {
+  os::Loop loop;
+  rpc::Pool pool(threads);
+  rpc::Service service(loop, pool);
+  service.handle("echo", rpc::Service::Runs::kOnPool,
+                 [](const rpc::Request& request) { request.reply(std::move(request.body())); });
+  const rpc::Connection out(service, std::move(next), {.token = token});
+  const rpc::Connection in(service, std::move(previous),
+                           {.side = rpc::Side::kListener, .token = token});
+  const std::jthread runner([&] { loop.run(); });
+  const std::string light(kLightSize, 'x');
+  const std::string heavy(kHeavySize, 'x');
+
+  timed([&] { call_all(out.peer(), kHeavyCalls, heavy); });
+  Figures figures{timed([&] { call_all(out.peer(), kLightCalls, light); }),
+                  timed([&] { call_all(out.peer(), kHeavyCalls, heavy); })};
+  std::atomic<bool> probing = true;
+  std::thread traffic([&] {
+    while (probing) call_all(out.peer(), 4, heavy);
+  });
+  std::vector<double> waits;
+  timed([&] {
+    for (int i = 0; i < kProbes; ++i) {
+      const TimePoint start = Clock::now();
+      call_all(out.peer(), 1, light);
+      waits.push_back(to_seconds(Clock::now() - start));
+    }
+  });
+  probing = false;
+  timed([&] { traffic.join(); });
+  loop.stop();
+  std::sort(waits.begin(), waits.end());
+  figures[2] = waits[kProbes * 99 / 100 - 1];
+  return figures;
+}
+
+std::pair<os::Fd, os::Fd> connected_pair() {
+  const os::Fd listener = os::listen_tcp("127.0.0.1", 0);
+  const auto address = rpc::Address::numeric({"127.0.0.1", os::local_port(listener.get())});
+  os::Fd caller(::socket(AF_INET, SOCK_STREAM, 0));
+  const int on = 1;
+  ::setsockopt(caller.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  require(::connect(caller.get(), address->raw(), address->size()) == 0);
+  return {std::move(caller), os::Fd(::accept(listener.get(), nullptr, nullptr))};
+}
+
+int run(int threads, const std::string& token) {
+  shared = static_cast<Shared*>(
+      ::mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  pthread_barrierattr_t across_processes;
+  pthread_barrierattr_init(&across_processes);
+  pthread_barrierattr_setpshared(&across_processes, PTHREAD_PROCESS_SHARED);
+  pthread_barrier_init(&shared->barrier, &across_processes, kProcesses);
+  std::array<std::pair<os::Fd, os::Fd>, kProcesses> links;
+  std::generate(links.begin(), links.end(), connected_pair);
+  for (int i = 0; i < kProcesses; ++i) {
+    if (::fork() != 0) continue;
+    ::alarm(120);  // the others would wait for ever for one that fails
+    os::Fd& next = links[i].first;
+    os::Fd& previous = links[(i + kProcesses - 1) % kProcesses].second;
+    shared->figures[i] = threads == 0
+                             ? measure_bare(next.get(), previous.get())
+                             : measure_rpc(std::move(next), std::move(previous), threads, token);
+    return 0;
+  }
+  for (int status = 0; ::wait(&status) > 0;) require(status == 0);
+  for (std::size_t figure = 0; figure < Figures().size(); ++figure) {
+    double worst = 0;
+    for (const Figures& figures : shared->figures) worst = std::max(worst, figures[figure]);
+    std::printf("%f ", worst);
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  return argc < 2 ? 2 : run(std::stoi(argv[1]), argc > 2 ? argv[2] : "");
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

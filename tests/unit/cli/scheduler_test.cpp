@@ -1,0 +1,160 @@
+#include "cli/scheduler.hpp"
+
+#include "catch.hpp"
+#include "cli/hostlist.hpp"
+
+using namespace launch;
+using namespace launch::cli;
+
+namespace {
+
+/// The second task of a step with one on each of two nodes, but for `changes`.
+Environment step(Environment changes = {}) {
+  changes.insert({{"SLURM_JOB_ID", "4711"},
+                  {"SLURM_STEP_ID", "2"},
+                  {"SLURM_NNODES", "8"},
+                  {"SLURM_STEP_NUM_NODES", "2"},
+                  {"SLURM_STEP_NUM_TASKS", "2"},
+                  {"SLURM_STEP_NODELIST", "gpu[07,09]"},
+                  {"SLURM_JOB_NODELIST", "gpu[02-09]"},
+                  {"SLURM_NODEID", "1"},
+                  {"SLURM_PROCID", "1"},
+                  {"SLURM_LOCALID", "0"}});
+  return changes;
+}
+
+const Environment kThirdOfFour = step({{"SLURM_STEP_NUM_TASKS", "4"},
+                                       {"SLURM_STEP_TASKS_PER_NODE", "3,1"},
+                                       {"SLURM_NODEID", "0"},
+                                       {"SLURM_PROCID", "2"},
+                                       {"SLURM_LOCALID", "2"}});
+
+job::JobSpec applied(const Environment& env, job::JobSpec spec = {},
+                     const std::set<std::string>& given = {}) {
+  apply_scheduler(spec, given, env);
+  return spec;
+}
+
+}  // namespace
+
+TEST_CASE("the first host of a list") {
+  CHECK(first_host("node[01-03,07]") == "node01");
+  CHECK(first_host("n[098-101]") == "n098");
+  CHECK(first_host("r[1-2]n[08-09],x") == "r1n08");
+  CHECK(first_host("n[7,2]-ib") == "n7-ib");
+  CHECK(first_host("b,a") == "b");
+  CHECK(first_host(" a b") == "a");
+  for (const char* bad : {"", ",a", "n[", "n]", "n[]", "n[a]", "n[3-1]", "n[1-5:2]", "n[1,]"}) {
+    CHECK(!first_host(bad));
+  }
+}
+
+TEST_CASE("counts for each node") {
+  CHECK(expand_counts("72(x2),36") == std::vector{72, 72, 36});
+  for (const char* bad : {"", "2(x", "2(x)", "2(x0)", "(x2)", "1,", "-1", "1(x99999999999)"}) {
+    CHECK(!expand_counts(bad));
+  }
+}
+
+TEST_CASE("a step needs no flags") {
+  const auto spec = applied(step({{"SLURM_GPUS_ON_NODE", "8"}}));
+  CHECK((spec.rendezvous.min_nodes == 2 && spec.rendezvous.max_nodes == 2));
+  CHECK(spec.rendezvous.node_rank == 1);
+  CHECK(spec.rendezvous.master_addr == "gpu07");
+  CHECK(spec.rendezvous.run_id == "4711.2");
+  CHECK(spec.placement.nproc.fixed == 8);
+  CHECK(!spec.placement.task_slot);
+  CHECK(spec.supervision.scheduler_signals_ranks);
+}
+
+TEST_CASE("neighbouring jobs and steps get different ports") {
+  std::set<int> ports;
+  for (int job = 0; job < 500; ++job) {
+    for (int id = 0; id < 16; ++id) {
+      const auto env = step({{"SLURM_JOB_ID", std::to_string(4'000'000'000 + job)},
+                             {"SLURM_STEP_ID", std::to_string(id)}});
+      ports.insert(*applied(env).rendezvous.master_port);
+    }
+  }
+  CHECK(ports.size() == 500 * 16);
+  CHECK((*ports.begin() >= 20000 && *ports.rbegin() < 29000));
+}
+
+TEST_CASE("the rank count follows the GPUs that the task sees, unless it is given") {
+  const auto env = step({{"SLURM_GPUS_ON_NODE", "8"}, {"CUDA_VISIBLE_DEVICES", "0,1"}});
+  CHECK(applied(env).placement.nproc.fixed == 2);
+  CHECK(applied(env, {.placement = {.nproc = {.fixed = 3}}}, {"nproc-per-node"})
+            .placement.nproc.fixed == 3);
+  CHECK(applied(env, {.placement = {.gpus_per_rank = 2}}).placement.nproc.kind ==
+        job::RankCount::Kind::kGpu);
+}
+
+TEST_CASE("several tasks on a node run one rank each") {
+  const auto spec = applied(kThirdOfFour);
+  CHECK((spec.rendezvous.max_nodes == 4 && spec.rendezvous.node_rank == 2));
+  CHECK((spec.placement.task_slot->index == 2 && spec.placement.task_slot->count == 3));
+  CHECK(spec.rendezvous.host_slot == std::pair(0, 2));
+}
+
+TEST_CASE("tasks times ranks is refused on every node, with both right spellings") {
+  Environment alone = kThirdOfFour;
+  alone["SLURM_NODEID"] = "1";
+  alone["SLURM_PROCID"] = "3";
+  alone["SLURM_LOCALID"] = "0";
+  for (const auto& env : {kThirdOfFour, alone}) {
+    const auto error =
+        error_of([&] { applied(env, {.placement = {.nproc = {.fixed = 4}}}, {"nproc-per-node"}); });
+    CHECK(contains(error, "`srun --ntasks-per-node 1 launch --nproc 4 ...`"));
+    CHECK(contains(error, "`srun -n 4 launch ...`"));
+  }
+}
+
+TEST_CASE("where there is no step, or it is not ours, the job has one node") {
+  Environment batch = step();
+  batch.erase("SLURM_STEP_ID");
+  for (const auto& env :
+       {batch, step({{"SLURM_STEP_ID", "4294967290"}}), step({{"TORCHELASTIC_RUN_ID", "outer"}})}) {
+    CHECK(applied(env).rendezvous.max_nodes == 1);
+  }
+  CHECK(!applied(kThirdOfFour, {.rendezvous = {.standalone = true}}).placement.task_slot);
+  CHECK(!applied(step(), {}, {"nnodes"}).rendezvous.node_rank);
+}
+
+TEST_CASE("what the user gave wins") {
+  const job::RendezvousSpec own{
+      .min_nodes = 2, .max_nodes = 2, .node_rank = 0, .master_addr = "head", .master_port = 99};
+  const auto spec = applied(step(), {.rendezvous = own}, {"nnodes"}).rendezvous;
+  CHECK((spec.node_rank == 0 && spec.master_addr == "head" && spec.master_port == 99));
+  CHECK(!spec.conf.contains("port_choices"));
+}
+
+TEST_CASE("a step that is only part of a job sets nothing that other steps would not") {
+  job::RendezvousSpec part{.min_nodes = 4, .max_nodes = 4};
+  CHECK(error_of([&] {
+          applied(step(), {.rendezvous = part}, {"nnodes"});
+        }).starts_with("--nnodes asks for 4 nodes, but srun started 2 tasks"));
+  part.master_addr = "head";
+  const auto spec = applied(step(), {.rendezvous = part}, {"nnodes"}).rendezvous;
+  CHECK((!spec.run_id && !spec.master_port && !spec.node_rank));
+}
+
+TEST_CASE("a range of nodes makes a step elastic") {
+  const auto spec =
+      applied(step(), {.rendezvous = {.min_nodes = 1, .max_nodes = 2}}, {"nnodes"}).rendezvous;
+  CHECK((spec.backend == job::Backend::kC10d && spec.conf.at("is_host") == "0"));
+}
+
+TEST_CASE("a variable that makes no sense is named") {
+  for (const auto& [name, value] : Environment{
+           {"SLURM_PROCID", "2"}, {"SLURM_STEP_NODELIST", "gpu[7"}, {"SLURM_JOB_ID", "x"}}) {
+    const auto env = step({{name, value}});
+    CHECK(error_of([&] { applied(env); }).starts_with(sformat("{} is '{}'", name, value)));
+  }
+}
+
+TEST_CASE("a pod's index is its node rank") {
+  const job::JobSpec spec{.rendezvous = {.min_nodes = 3, .max_nodes = 3}};
+  CHECK(applied({{"JOB_COMPLETION_INDEX", "2"}}, spec).rendezvous.node_rank == 2);
+  CHECK(!applied({{"JOB_COMPLETION_INDEX", "2"}}).rendezvous.node_rank);
+  CHECK(contains(error_of([&] { applied({{"JOB_COMPLETION_INDEX", "3"}}, spec); }), "completions"));
+}
