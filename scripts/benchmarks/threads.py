@@ -8,7 +8,7 @@ import time
 
 from common import LAUNCH, TORCHRUN, print_table
 
-SECONDS = 2.5
+SECONDS = 2.0
 ROUNDS = 3
 
 

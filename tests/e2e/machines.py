@@ -1,10 +1,14 @@
-"""Machines that this one is not: topology files from the real lstopo, and stand-in GPU drivers."""
+"""Machines that this one is not: files from lstopo, stand-in drivers, limits and sandboxes."""
 
+import contextlib
 import json
 import os
+import platform
 import shutil
 import subprocess
+import sys
 import xml.etree.ElementTree as xml
+from pathlib import Path
 
 from harness import ROOT, require
 
@@ -84,3 +88,46 @@ def with_mounts(script):
     works = subprocess.run([*unshare, "true"], capture_output=True).returncode == 0
     require(works, "needs a mount namespace")
     return [*unshare, "sh", "-ec", f'{script}\nexec "$@"', "sh"]
+
+
+@contextlib.contextmanager
+def cgroup(controller, parent=None):
+    """A new cgroup, by default below ours."""
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    v1 = [path for _, controllers, path in lines if controller in controllers.split(",")]
+    # In v2 a cgroup with processes, such as ours, cannot hand a controller down.
+    parent = parent or Path(f"/sys/fs/cgroup/{controller}{v1[0]}" if v1 else "/sys/fs/cgroup")
+    require(os.access(parent, os.W_OK), "needs to make a cgroup")
+    group = parent / f"launch-test-{os.getpid()}"
+    group.mkdir()
+    try:
+        yield group
+    finally:
+        group.rmdir()
+
+
+def entering(group):
+    return ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
+
+
+SYSTEM_CALLS = {
+    "x86_64": {"sched_setaffinity": 203, "memfd_create": 319},
+    "aarch64": {"sched_setaffinity": 122, "memfd_create": 279},
+}
+SECCOMP = """
+    import ctypes, os, struct, sys
+    load_number, is_ours = (0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1]))
+    steps = [load_number, is_ours, (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]  # EPERM, or allow
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+    assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+    assert prctl(22, word(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+def forbidding(launch, call):
+    """A command prefix under which one system call fails, as in some sandboxes."""
+    require(platform.machine() in SYSTEM_CALLS, "needs this processor's system call numbers")
+    number = SYSTEM_CALLS[platform.machine()][call]
+    return [sys.executable, launch.write(SECCOMP, "forbid.py"), number]

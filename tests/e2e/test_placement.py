@@ -1,15 +1,12 @@
 """CPUs and threads, seen from inside real ranks."""
 
-import contextlib
 import json
 import os
-import platform
-import sys
 from pathlib import Path
 
 import pytest
 from harness import require
-from machines import BUILD, CPUS, column, plan
+from machines import BUILD, CPUS, cgroup, column, entering, forbidding, plan, with_mounts
 
 SHOW = """
     import json, os
@@ -97,72 +94,35 @@ def test_an_inherited_binding_variable_is_kept_and_warned_of(launch):
     assert job.err.count("OMP_PROC_BIND=true") == 1
 
 
-@contextlib.contextmanager
-def cpu_cgroups():
-    """A new cgroup and a child of it, and a function that sets the first one's quota."""
-    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    v1 = [path for _, controllers, path in lines if "cpu" in controllers.split(",")]
-    # In v2 a cgroup with processes, such as ours, cannot hand a controller down.
-    outer = Path(f"/sys/fs/cgroup/cpu{v1[0]}" if v1 else "/sys/fs/cgroup", f"launch-{os.getpid()}")
-    require(os.access(outer.parent, os.W_OK), "needs to make a cgroup")
-    (outer / "inner").mkdir(parents=True)
-
-    def set_quota(cpus):
-        file = outer / ("cpu.cfs_quota_us" if v1 else "cpu.max")
-        file.write_text(str(int(cpus * 100_000)))
-
-    try:
-        yield outer / "inner", set_quota
-    finally:
-        (outer / "inner").rmdir()
-        outer.rmdir()
+def set_quota(group, cpus):
+    v2 = group / "cpu.max"
+    (v2 if v2.exists() else group / "cpu.cfs_quota_us").write_text(str(int(cpus * 100_000)))
 
 
 def test_a_real_quota_on_an_ancestor_caps_threads_and_ranks(launch, two):
-    with cpu_cgroups() as (inner, set_quota):
-        enter = ["sh", "-c", f'echo $$ >{inner}/cgroup.procs && exec "$@"', "sh", *within(two)]
-        set_quota(1.5)
-        assert of(seen(launch, prefix=enter), "OMP_NUM_THREADS") == ["1"]
-        assert len(seen(launch, "--nproc", "cpu", prefix=enter)) == 1
-        assert "1 thread: quota of 1.5 CPUs / 1 rank" in plan(launch, prefix=enter)["reasons"]
-        set_quota(2)
-        assert of(seen(launch, prefix=enter), "OMP_NUM_THREADS") == ["2"]
+    with cgroup("cpu") as outer, cgroup("cpu", outer) as inner:
+        prefix = [*entering(inner), *within(two)]
+        set_quota(outer, 1.5)
+        assert of(seen(launch, prefix=prefix), "OMP_NUM_THREADS") == ["1"]
+        assert len(seen(launch, "--nproc", "cpu", prefix=prefix)) == 1
+        assert "1 thread: quota of 1.5 CPUs / 1 rank" in plan(launch, prefix=prefix)["reasons"]
+        set_quota(outer, 2)
+        assert of(seen(launch, prefix=prefix), "OMP_NUM_THREADS") == ["2"]
 
 
 def test_a_real_quota_is_found_from_inside_a_containers_namespaces(launch, two):
     require(os.geteuid() == 0, "needs root")
-    with cpu_cgroups() as (inner, set_quota):
-        set_quota(1.5)
-        inner.rmdir()  # a cgroup with children takes no processes in v2
-        v1 = (inner.parent / "cpu.cfs_quota_us").exists()
-        options = Path("/sys/fs/cgroup/cpu").resolve().name
-        mount = f"mount -t cgroup -o {options}" if v1 else "mount -t cgroup2"
-        script = f'mkdir cg && {mount} none cg && umount -l /sys/fs/cgroup && exec "$@"'
-        enter = ["sh", "-c", f'echo $$ >{inner.parent}/cgroup.procs && exec "$@"', "sh"]
-        enter += ["unshare", "--cgroup", "--mount", "sh", "-c", script, "sh", *within(two)]
-        try:
-            assert of(seen(launch, prefix=enter), "OMP_NUM_THREADS") == ["1"]
-        finally:
-            inner.mkdir()
-
-
-# Makes sched_setaffinity fail with EPERM, as some sandboxes do, then runs its arguments.
-FORBID_AFFINITY = """
-    import ctypes, os, struct, sys
-    load_number, is_ours = (0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1]))
-    steps = [load_number, is_ours, (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]  # EPERM, or allow
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
-    assert prctl(38, word(1), word(0), word(0), word(0)) == 0
-    assert prctl(22, word(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
-    os.execv(sys.argv[2], sys.argv[2:])
-"""
+    with cgroup("cpu") as group:
+        set_quota(group, 1.5)
+        controllers = Path("/sys/fs/cgroup/cpu").resolve().name
+        kind = "cgroup2" if (group / "cpu.max").exists() else f"cgroup -o {controllers}"
+        mounts = with_mounts(f"mkdir cg; mount -t {kind} none cg; umount -l /sys/fs/cgroup")
+        prefix = [*entering(group), "unshare", "--cgroup", *mounts, *within(two)]
+        assert of(seen(launch, prefix=prefix), "OMP_NUM_THREADS") == ["1"]
 
 
 def test_where_affinity_is_forbidden_auto_goes_on_and_a_chosen_binding_is_refused(launch, two):
-    call = {"x86_64": 203, "aarch64": 122}.get(platform.machine())
-    require(call, "needs the number of sched_setaffinity")
-    prefix = [*within(two), sys.executable, launch.write(FORBID_AFFINITY, "forbid.py"), call]
+    prefix = [*within(two), *forbidding(launch, "sched_setaffinity")]
     assert of(seen(launch, "--nproc", 2, prefix=prefix), "cpus") == [two, two]
     job = launch.run("--nproc", 2, "--bind", "core", "/bin/echo", prefix=prefix, status=2)
     assert "--bind none" in job.err and job.out == ""

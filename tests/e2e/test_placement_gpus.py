@@ -178,6 +178,19 @@ def test_rocm_lists_are_narrowed(launch):
     assert sorted(job.out.splitlines()) == ["0 4,5,6 2", "1 4,5,6 0"]
 
 
+def test_amd_gpus_are_found_in_sysfs(launch):
+    nodes = "/sys/class/kfd/kfd/topology/nodes"
+    prefix = with_mounts(f"""
+        mkdir -p dev/dri; touch dev/null dev/kfd; mount --bind /dev/null dev/null
+        mount --rbind dev /dev; mount -t tmpfs none /sys/class
+        for n in 1 2; do
+            mkdir -p {nodes}/$n; touch /dev/dri/renderD13$n
+            printf "simd_count 4\\ndrm_render_minor 13$n\\n" >{nodes}/$n/properties
+        done""")
+    planned = plan(launch, "--nproc", "auto", "--gpus-per-rank", 1, prefix=prefix)
+    assert [env["CUDA_VISIBLE_DEVICES"] for env in column(planned, "env")] == ["0", "1"]
+
+
 def test_intel_gpus_are_counted(launch):
     env = drivers(launch, ZE_AFFINITY_MASK="0,2,5")
     for word in ["xpu", "auto"]:
