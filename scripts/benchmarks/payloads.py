@@ -1,7 +1,9 @@
 """What a large argument or payload costs: time until the ranks run, and memory."""
 
+import compileall
 import functools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from pathlib import Path
 from common import LAUNCH, ROOT, medians, print_table, pss_mib
 
 MIB = 1 << 20
-ENV = {**os.environ, "PYTHONPATH": str(ROOT / "lib" / "python"), "LAUNCH_BINARY": LAUNCH[0]}
+QUIET = subprocess.DEVNULL
 
 # A script that takes a second more to import than its libraries do. It times its own call.
 SLOW_IMPORT = """
@@ -26,9 +28,14 @@ def work(i, data):
 if __name__ == "__main__":
     start = time.perf_counter()
     context = mp.start_processes(work, (bytes({size}),), nprocs=10, join=False)
-    print(time.perf_counter() - start)
-    for pid in context.pids():
-        os.kill(pid, 9)
+    returned = time.perf_counter()
+    pids = context.pids()
+    print(returned - start, time.perf_counter() - start)
+    for pid in pids:
+        try:
+            os.kill(pid, 9)
+        except ProcessLookupError:
+            pass
 else:
     time.sleep(1)
 """
@@ -62,23 +69,24 @@ signal.pause()
 """
 
 
-def python_seconds(script: Path, source: str) -> float:
+def python_seconds(script: Path, source: str, rounds: int) -> list[float]:
+    """The median of each figure that the script prints."""
     script.write_text(source)
-    job = subprocess.run([sys.executable, script], env=ENV, capture_output=True, check=True)
-    return float(job.stdout)
+    outputs = [
+        subprocess.check_output([sys.executable, script], stderr=QUIET) for _ in range(rounds)
+    ]
+    columns = zip(*(map(float, output.split()) for output in outputs), strict=True)
+    return [statistics.median(column) for column in columns]
 
 
 def compare_with_torch(script: Path) -> None:
     rows = []
-    for size, label in [(10, "10 B"), (100_000, "100 kB")]:
-        theirs = python_seconds(
-            script, SLOW_IMPORT.format(module="torch.multiprocessing", size=size)
-        )
-        source = SLOW_IMPORT.format(module="ranklaunch", size=size)
-        ours = statistics.median(python_seconds(script, source) for _ in range(9))
-        rows.append([label, f"{ours * 1000:.0f} ms", f"{theirs * 1000:,.0f} ms"])
-    title = "start_processes(join=False) returns, with 10 ranks that import for a second"
-    print_table(title, ["argument", "ranklaunch", "torch.multiprocessing"], rows)
+    for module, rounds in [("ranklaunch", 9), ("torch.multiprocessing", 1)]:
+        for size, label in [(10, "10 B"), (100_000, "100 kB")]:
+            times = python_seconds(script, SLOW_IMPORT.format(module=module, size=size), rounds)
+            rows.append([module, label, *(f"{seconds * 1000:,.0f} ms" for seconds in times)])
+    title = "start_processes(join=False), with 10 ranks that take a second more to import"
+    print_table(title, ["", "argument", "the call returns", "all ranks run"], rows)
 
 
 def shell_seconds(file: Path, ranks: int) -> float:
@@ -93,9 +101,7 @@ def shell_seconds(file: Path, ranks: int) -> float:
 def shell_memory(script: Path, file: Path, ranks: int) -> float:
     script.write_text(MAPPER)
     command = [*LAUNCH, f"--nproc={ranks}", f"--payload=data={file}", str(script)]
-    with subprocess.Popen(
-        command, env=ENV, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as job:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=QUIET) as job:
         assert job.stdout is not None
         memory = pss_mib([int(job.stdout.readline()) for _ in range(ranks)])
         job.terminate()
@@ -104,10 +110,8 @@ def shell_memory(script: Path, file: Path, ranks: int) -> float:
 
 def array_cost(script: Path, size: int, ranks: int) -> tuple[float, float]:
     script.write_text(ARRAY.format(size=size, ranks=ranks))
-    pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-    with subprocess.Popen(
-        [sys.executable, script], env=ENV, stdin=pipe, stdout=pipe, stderr=quiet
-    ) as job:
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, script], stdin=pipe, stdout=pipe, stderr=QUIET) as job:
         assert job.stdout is not None
         seconds, *pids = job.stdout.readline().split()
         return float(seconds), pss_mib(map(int, pids))
@@ -128,16 +132,16 @@ def show_growth(script: Path) -> None:
             grown = [f"{round(now - base):,} MiB" for now, base in zip(memory, floor, strict=True)]
             times = [f"{seconds * 1000:,.0f} ms" for seconds in (shell, call)]
             rows.append([ranks, label, times[0], grown[0], times[1], grown[1]])
-    header = ["ranks", "size", "--payload: time", "memory", "array to spawn: time", "memory"]
-    print_table("Time until all ranks run, and their added memory once all have read", header, rows)
+    header = ["ranks", "size", "--payload: all run", "memory", "array: spawn returns", "memory"]
+    print_table("Time, and the memory that the size adds to all ranks together", header, rows)
 
 
 def show_overheads(script: Path) -> None:
     source = (
         "import time; t = time.perf_counter(); import ranklaunch; print(time.perf_counter() - t)"
     )
-    importing = statistics.median(python_seconds(script, source) for _ in range(9))
-    sys.path.insert(0, ENV["PYTHONPATH"])
+    importing = python_seconds(script, source, 9)[0]
+    sys.path.insert(0, str(script.parent))
     os.environ["LAUNCH_HEARTBEAT"] = str(script)
     calls = 2_000_000
     beat = timeit.timeit("heartbeat()", "from ranklaunch import heartbeat", number=calls) / calls
@@ -150,5 +154,9 @@ def show_overheads(script: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
+        # Beside the scripts, and compiled as an installed package is.
+        shutil.copytree(ROOT / "lib" / "python" / "ranklaunch", Path(folder, "ranklaunch"))
+        compileall.compile_dir(folder, quiet=1)
+        os.environ["LAUNCH_BINARY"] = LAUNCH[0]
         for part in (compare_with_torch, show_growth, show_overheads):
             part(Path(folder, "job.py"))

@@ -7,11 +7,12 @@ import random
 import select
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 from harness import LAUNCH, PATIENCE, ROOT, wait_until
-from machines import with_mounts
+from machines import forbidding, with_mounts
 
 DATA = random.Random(0).randbytes(3_000_001)
 SUM = hashlib.sha256(DATA).hexdigest()
@@ -144,12 +145,22 @@ def test_a_file_is_private_read_only_and_removed_on_every_way_out(launch, data, 
     wait_until(lambda: not any(map(os.path.exists, modes)) and not launch.survivors())
 
 
-def test_without_proc_a_file_is_used(launch, data):
-    prefix = with_mounts("mount -t tmpfs none /proc")
+@pytest.mark.parametrize("missing", ["/proc", "memfd_create"])
+def test_without_memfd_or_proc_a_file_is_used(launch, data, missing):
+    no_proc = missing == "/proc"
+    prefix = with_mounts("mount -t tmpfs none /proc") if no_proc else forbidding(launch, missing)
     script = 'echo $LAUNCH_PAYLOAD_DATA; exec "$@"'
     job = launch.run(*data, "/bin/sh", "-c", script, "", *CHECKSUM, prefix=prefix)
     path, checksum = job.out.split()
     assert checksum == SUM and not path.startswith("/proc") and not os.path.exists(path)
+
+    parent = (
+        "import ranklaunch; print(ranklaunch.spawn(max, [1], 3)); ranklaunch.spawn(divmod, [0])"
+    )
+    env = {**PACKAGE, "LAUNCH_BINARY": LAUNCH}
+    job = launch.start_command(*prefix, sys.executable, "-c", parent, env=env).wait(1)
+    assert job.out == "[1, 1, 2]\n" and "ProcessRaisedException" in job.err
+    wait_until(lambda: not launch.survivors())
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,16 @@ def test_a_failure_that_the_parent_catches_is_reported_to_nobody_else(launch):
     assert "::error" not in job.out + job.err and not (launch.folder / "error.json").exists()
 
 
+def test_a_parent_that_ignores_sigchld_still_learns_of_a_failure(launch):
+    main = """
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        print(ranklaunch.spawn(abs, nprocs=2))
+        ranklaunch.spawn(sys.exit, nprocs=2)
+    """
+    job = run(launch, "", main, status=1)
+    assert job.out == "[0, 1]\n" and "process 1 terminated with exit code 1" in job.err
+
+
 def test_keywords_are_the_launchers_options(launch):
     top = """
         def work(i):
@@ -198,12 +208,16 @@ def test_keywords_are_the_launchers_options(launch):
 def test_what_the_launcher_refuses_or_ends_is_a_launch_error(launch):
     main = """
         before = None
-        for options in [{"max_restart_s": 1, "join": False}, {"nprocs": 0}, {"timeout": 0.2}]:
+        for options in [{"max_restart_s": 1}, {"nprocs": 0}, {"timeout": 0.2}]:
             try:
                 ranklaunch.spawn(idle, redirects=1, log_dir="logs", **options)
             except ranklaunch.LaunchError as error:
                 print(error.exit_code, error.reason, error)
             before = before or os.listdir("/proc/self/fd")
+        try:
+            sys.exit(f"{ranklaunch.spawn(idle, join=False, bind='tight').pids()} started")
+        except ranklaunch.LaunchError as error:
+            assert "--bind" in str(error)
         assert os.listdir("/proc/self/fd") == before
     """
     slip, none, late = run(launch, "", main).out.splitlines()
@@ -354,6 +368,7 @@ def test_terminate_and_kill(launch):
     main = """
         for method in ["terminate", "kill"]:
             context = ranklaunch.spawn(idle, join=False)
+            context.pids()
             getattr(context, method)()
             try:
                 context.join()
@@ -364,8 +379,25 @@ def test_terminate_and_kill(launch):
     assert ends == ["ended 143", "ended 137"]
 
 
-def test_scripts_written_for_torch_multiprocessing_train(launch):
+def test_a_job_can_be_stopped_before_it_has_started(launch):
+    main = """
+        for _ in range(10):
+            with ranklaunch.spawn(idle, nprocs=2, join=False):
+                pass
+            context = ranklaunch.spawn(idle, nprocs=2, join=False)
+            context.kill()
+            try:
+                sys.exit(f"join gave {context.join()}")
+            except ranklaunch.LaunchError:
+                pass
+    """
+    run(launch, "", main)
+
+
+@pytest.mark.parametrize("preload", [False, True])
+def test_scripts_written_for_torch_multiprocessing_train(launch, preload):
     top = """
+        loaded = "libtorch" in open("/proc/self/maps").read()
         import torch
         import torch.distributed as dist
 
@@ -382,12 +414,13 @@ def test_scripts_written_for_torch_multiprocessing_train(launch):
             served = [reduce()]
             served.append(reduce(init_method=f"tcp://127.0.0.1:{ports[0]}", rank=i, world_size=2))
             os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(ports[1]))
-            return [*served, reduce(rank=i, world_size=2)], tensor[i].clone()
+            return [*served, reduce(rank=i, world_size=2)], tensor[i].clone(), loaded
     """
     main = f"""
         tensor = torch.zeros(2).share_memory_()
-        results = ranklaunch.spawn(work, (tensor, {[free_port(), free_port()]}), 2)
-        assert results == [(["True", "False", "False"], torch.tensor(9.0))] * 2
+        ports = {[free_port(), free_port()]}
+        results = ranklaunch.spawn(work, (tensor, ports), 2, preload={preload})
+        assert results == [(["True", "False", "False"], torch.tensor(9.0), {preload})] * 2
         assert tensor.tolist() == [9, 9]
         torch.multiprocessing.set_sharing_strategy("file_system")
         ranklaunch.spawn(work, (torch.ones(1),))
@@ -405,6 +438,25 @@ def test_a_world_that_the_parent_names_reaches_the_ranks(launch):
         assert own[0] != "1" and own[1] == "1"
     """
     run(launch, top, main)
+
+
+def test_preload_imports_what_the_parent_has_once(launch):
+    top = """
+        loaded = "_multiarray" in open("/proc/self/maps").read()
+        import numpy
+
+        def work(i, array, queue):
+            queue.put(i)
+            return loaded, array.sum(), numpy.random.random()
+    """
+    main = """
+        queue = multiprocessing.get_context("spawn").SimpleQueue()
+        a, b = ranklaunch.spawn(work, (numpy.ones(9999), queue), 2, preload=True)
+        assert a[:2] == b[:2] == (True, 9999) and a[2] != b[2]
+        assert {queue.get(), queue.get()} == {0, 1}
+        assert not ranklaunch.spawn(work, (numpy.ones(1), queue))[0][0]
+    """
+    assert run(launch, top, main).err == ""
 
 
 def test_the_binary_is_found_in_the_installation_and_then_on_path(launch):

@@ -58,7 +58,8 @@ def installed_imports() -> list[str]:
         folder, found, _ = origin.rpartition(os.sep + name)
         if found and folder.endswith(_SITE_FOLDERS):
             names.append(name)
-    return names
+    # Every rank that builds an optimizer imports this, though the parent may never.
+    return [*names, "torch._dynamo"] if "torch" in names else names
 
 
 def _text(value: object) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import time
@@ -53,18 +53,15 @@ class ProcessContext(Generic[T]):
         _running.add(self)
         at_exit = self._stop if daemon else self._wait
         self._at_exit = util.Finalize(None, at_exit, exitpriority=_EXIT_PRIORITY)
-        try:
-            while not self._pids and not self._finished:
-                self._listen(None)
-        except BaseException:
-            self._stop()
-            raise
-        if self._failure is not None and not self._pids:
-            raise self._failure
 
     def pids(self) -> list[int]:
-        """The ranks' process ids, by index. A restart changes them."""
+        """The ranks' process ids by index, once all are running. A restart changes them."""
+        # The call itself does not wait for this: with few cores, the first ranks slow the rest.
+        while not self._pids and not self._finished:
+            self._listen(None)
         self._wait(0)
+        if self._failure is not None and not self._pids:
+            raise self._failure
         return list(self._pids)
 
     def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:
@@ -164,6 +161,8 @@ class ProcessContext(Generic[T]):
         return bool(ready)
 
     def _read_events(self) -> None:
+        import json
+
         data = self._events.recv(1 << 16)
         *lines, self._unread = (self._unread + data).split(b"\n")
         for event in map(json.loads, lines):
@@ -199,6 +198,9 @@ class ProcessContext(Generic[T]):
 
     def _finish(self) -> None:
         status = self._launcher.wait()
+        if status == 0 and signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
+            # Something else may have reaped it, which subprocess takes for success.
+            status = self._report.read().get("exit_code", 0 if self._pids else 2)
         self._read_mail()
         if status != 0 and not self._pids:
             self._failure = _outcome.refusal(self._command, status)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import subprocess
@@ -44,6 +43,8 @@ class Report:
 
     def read(self) -> dict[str, Any]:
         """Empty if the launcher was killed before it could write one."""
+        import json
+
         if not os.path.isfile(self.path):
             return {}
         try:

@@ -59,7 +59,7 @@ def start_processes(
 ) -> list[Any] | ProcessContext[Any]:
     """Runs `fn(i, *args)` in each of `nprocs` ranks.
 
-    Returns what each rank returned or, without `join`, a context once the ranks are running.
+    Returns what each rank returned or, without `join`, a context while the ranks start.
     `nprocs` is a number, "gpu", "cpu" or "auto". `options` are the launcher's long options, as in
     `max_restarts=3, label=True, env={"A": "1"}`.
 
