@@ -26,8 +26,12 @@ void pass_on(const os::Fd& socket, int signal) {
 
 // Returns once we are continued.
 void suspend_self(const siginfo_t& cause) {
+  if (cause.si_code != SI_KERNEL) {
+    ::raise(SIGSTOP);
+    return;
+  }
   // From a keyboard it takes its default course, which is nothing where no shell could continue us.
-  ::raise(cause.si_code == SI_KERNEL ? SIGTSTP : SIGSTOP);
+  ::raise(SIGTSTP);
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTSTP);

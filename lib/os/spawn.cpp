@@ -52,11 +52,10 @@ struct IdleExecutor {
 }  // namespace launch::os
 
 // Boost's own handle waits for the child, and takes SIGCHLD or a pidfd to do it. A subreaper has
-// to reap everything in one place, so all that it wants back is the pid.
+// to reap everything in one place, so the handle is made to do nothing.
 template <>
 struct boost::process::v2::basic_process<launch::os::IdleExecutor> {
-  explicit basic_process(launch::os::IdleExecutor /*executor*/, pid_t child = -1) : pid(child) {}
-  pid_t pid;
+  explicit basic_process(launch::os::IdleExecutor /*executor*/, pid_t /*child*/ = -1) {}
 };
 
 namespace launch::os {
@@ -174,7 +173,8 @@ pid_t spawn(const Launch& launch) {
                                launch.kept_fds.end());
   ChildSetup setup(launch);
   process::error_code error;
-  const pid_t pid = launcher(IdleExecutor(), error, launch.path, argv.data(), setup).pid;
+  launcher(IdleExecutor(), error, launch.path, argv.data(), setup);
+  const pid_t pid = launcher.pid;
   if (pid < 0) throw describe_failure(launch, Stage::kFork, error.value());
   if (setup.error() != 0) {
     ::waitpid(pid, nullptr, 0);

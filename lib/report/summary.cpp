@@ -67,7 +67,9 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   if (!verdict.root_cause) return {};
   const auto& cause = *verdict.root_cause;
   std::vector<std::string> lines{shorten(cause.headline, kLongestLine)};
-  if (cause.reason == "stopped" || cause.reason == "console_closed") return lines;
+  if (cause.reason == "stopped" || cause.reason == "console_closed" ||
+      cause.reason == "launcher_error")
+    return lines;
 
   std::vector<std::string> closing{others_line(verdict), logs_line(verdict)};
   if (verdict.ledger.restarts > 0)

@@ -19,7 +19,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 EXAMPLE = ROOT / "docs" / "examples" / "train.py"
 
 # How long to wait for something that must happen. Only a failing test gets there.
-PATIENCE = 180
+PATIENCE = int(os.environ.get("LAUNCH_TEST_PATIENCE", "180"))
 
 # Every process of a test inherits this variable, which is how survivors are found.
 MARK = "E2E_TEST_MARK"
