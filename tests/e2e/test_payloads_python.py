@@ -459,6 +459,35 @@ def test_preload_imports_what_the_parent_has_once(launch):
     assert run(launch, top, main).err == ""
 
 
+def test_a_rank_that_stops_beating_is_a_launch_error(launch):
+    top = """
+        def work(i):
+            ranklaunch.heartbeat()
+            time.sleep(999)
+    """
+    main = """
+        try:
+            ranklaunch.spawn(work, hang_timeout=0.3, startup_timeout="1h")
+        except ranklaunch.LaunchError as error:
+            print(error.exit_code, error.reason, error.rank)
+    """
+    # Without the beat, the allowance for start-up would still hold.
+    assert run(launch, top, main).out == "124 hang 0\n"
+
+
+def test_two_parents_form_one_job(launch):
+    top = "def work(i): return [i, os.environ['RANK'], os.environ['WORLD_SIZE']]"
+    main = f"""
+        where = dict(nnodes=2, master_addr="127.0.0.1", master_port={free_port()})
+        nodes = [ranklaunch.spawn(work, (), 2, False, node_rank=n, **where) for n in (0, 1)]
+        print(json.dumps([node.results() for node in nodes]))
+    """
+    assert json.loads(run(launch, top, main).out) == [
+        [[0, "0", "4"], [1, "1", "4"]],
+        [[0, "2", "4"], [1, "3", "4"]],
+    ]
+
+
 def test_the_binary_is_found_in_the_installation_and_then_on_path(launch):
     site = launch.folder / "prefix/lib/python3/site-packages"
     shutil.copytree(SOURCE / "ranklaunch", site / "ranklaunch")

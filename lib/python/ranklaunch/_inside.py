@@ -25,9 +25,7 @@ def payload(name: str) -> memoryview:
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size == 0:
             return memoryview(b"")  # which cannot be mapped
-        # Before Linux 6.7 a sealed memfd may refuse a shared mapping. A private one that is never
-        # written to shares its pages just the same.
-        return memoryview(mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ))
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def heartbeat() -> None:

@@ -21,7 +21,8 @@ std::string v1_mount(const std::string& root, const std::string& controllers) {
 }  // namespace
 
 TEST_CASE("cgroup folders run from ours up to the mount") {
-  CHECK(cgroup_folders("cpu", "0::/a/b:c\n", v2_mount("/")) == Folders{"/cg/a/b:c", "/cg/a", "/cg"});
+  CHECK(cgroup_folders("cpu", "0::/a/b:c\n", v2_mount("/")) ==
+        Folders{"/cg/a/b:c", "/cg/a", "/cg"});
   CHECK(cgroup_folders("cpu", "0::/", v2_mount("/", "/my\\040cg")) == Folders{"/my cg"});
   CHECK(cgroup_folders("cpu", "", v2_mount("/")).empty());
   CHECK(cgroup_folders("cpu", "0::/a\n", "").empty());
