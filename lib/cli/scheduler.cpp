@@ -133,6 +133,7 @@ void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step&
   }
   if (!spec.node_rank) spec.node_rank = step.task;
   if (spec.backend != Backend::kStatic && spec.endpoint) return;  // others may join there
+  spec.max_nodes = std::min(spec.max_nodes, step.tasks);
   if (!spec.run_id) spec.run_id = sformat("{}.{}", step.job, step.id);
   spec.conf.emplace("replace_timeout", "0");  // srun starts no task twice
   if (spec.endpoint || spec.backend == Backend::kEtcd || spec.backend == Backend::kEtcdV2) return;

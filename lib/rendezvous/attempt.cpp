@@ -111,6 +111,9 @@ void Coordinator::on(Link link, const Finished& finished) {
     dismiss(link, Judged{supervise::encode(own)});
     return part(link, own.exit_code, sformat("left: {}", trouble->message));
   }
+  for (auto& cause : result.interruptions) {
+    if (is_personal(cause)) cause.message = sformat("{}: {}", roster_.name(link), cause.message);
+  }
   awaited_.erase(link);
   results_.push_back(std::move(result));
 }

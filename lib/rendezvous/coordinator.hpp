@@ -79,6 +79,7 @@ class Coordinator {
   bool may_wait_for_replacement() const;
   std::string holdup() const;
   void report_holdup();
+  void tell_if_spare(Link link, Node& node);
   void open();
   void start_world();
 

@@ -53,7 +53,7 @@ class EtcdFinder final : public Finder {
   void resign(os::Callback done) override {
     supersede();
     const Etcd::Lease lease = drop_lease();
-    if (lease == 0 || lease != holder_) return step_timer_.start({}, std::move(done));
+    if (lease == 0) return step_timer_.start({}, std::move(done));
     etcd_.revoke(lease, [done](const auto&) { done(); });
   }
 

@@ -44,11 +44,13 @@ void Coordinator::on(Link link, const Ready& ready) {
   node.hello.running = false;
   roster_.set_ready(link, true);
   awaited_.erase(link);
-  if (phase_ == Phase::kRunning && std::ssize(seats_) == settings_.max_nodes) {
-    node.told = true;
-    effects_.send(link, Notice{sformat("the job has its {}; waiting as a spare",
-                                       count_of(settings_.max_nodes, "node"))});
-  }
+  if (phase_ == Phase::kRunning) tell_if_spare(link, node);
+}
+
+void Coordinator::tell_if_spare(Link link, Node& node) {
+  if (std::ssize(seats_) < settings_.max_nodes || std::exchange(node.was_spare, true)) return;
+  effects_.send(link, Notice{sformat("the job has its {}; waiting as a spare",
+                                     count_of(settings_.max_nodes, "node"))});
 }
 
 void Coordinator::on(Link link, const Impatient& impatient) {
@@ -141,12 +143,7 @@ void Coordinator::open() {
   const std::vector<Link> line = roster_.line_up();
   const std::set<Link> chosen(line.begin(), line.end());
   for (auto& [link, node] : roster_.nodes()) {
-    if (chosen.contains(link)) continue;
-    node.ticket.reset();
-    if (roster_.is_ready(link) && !has_run_) {
-      effects_.send(link, Notice{sformat("the job has its {}; waiting as a spare",
-                                         count_of(settings_.max_nodes, "node"))});
-    }
+    if (!chosen.contains(link)) node.ticket.reset();
   }
   // An attempt that was saved but never announced gives its number to this one.
   if (worlds_.empty()) attempt_ = record_.next_attempt++;
@@ -196,6 +193,9 @@ void Coordinator::start_world() {
     roster_.set_ready(link, false);
     awaited_.insert(link);
     effects_.send(link, world);
+  }
+  for (auto& [link, node] : roster_.nodes()) {
+    if (roster_.is_ready(link)) tell_if_spare(link, node);
   }
 }
 

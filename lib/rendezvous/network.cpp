@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
 #include "rendezvous/courier.hpp"
@@ -22,6 +23,14 @@ constexpr int kPoolThreads = 4;
 
 // For the coordinator to say who did not answer, after waiting the whole limit for them.
 constexpr Duration kRelayAllowance = 1s;
+
+std::optional<std::string> too_few_descriptors(int count, std::string_view noun) {
+  constexpr int kOwnUse = 32;
+  const auto limit = os::raise_descriptor_limit();
+  if (std::cmp_less_equal(count + kOwnUse, limit)) return std::nullopt;
+  return sformat("this node must serve {}, but may open only {} files; raise ulimit -n",
+                 count_of(count, noun), limit);
+}
 
 class Network final : public Cluster, private Member::Effects {
  public:
@@ -120,6 +129,10 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void start(const World& world) override {
+    if (world.launcher == 0 && settings_.store == job::StoreHost::kLauncher) {
+      const auto problem = too_few_descriptors(world.world_size + world.launchers, "connection");
+      if (problem) log::say_line(*problem);
+    }
     const auto [group_rank, group_size] =
         context_.spec.rendezvous.host_slot.value_or(std::pair(world.launcher, world.launchers));
     job::Membership membership{.attempt = world.attempt,
@@ -260,6 +273,9 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void coordinate(Record record) {
+    if (const auto problem = too_few_descriptors(settings_.min_nodes, "node")) {
+      return member_.fail(launcher_error("{}", *problem));
+    }
     if (record.job.empty()) record.job = os::random_uuid();
     log::debug("coordinating, on port {}", doorway_->port());
     hub_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),

@@ -9,7 +9,7 @@ namespace {
 
 // A launcher that meets nobody has no use for these settings, but a slip in them is still an error.
 void check_unused(const job::JobSpec& spec) {
-  if (!spec.rendezvous.conf.empty() && !spec.rendezvous.standalone) read_settings(spec);
+  if (!spec.rendezvous.conf.empty()) read_settings(spec);
   if (spec.rendezvous.token_file) read_token(spec.rendezvous, {});
 }
 

@@ -23,6 +23,7 @@ struct Node {
   std::optional<int> ticket;  ///< it was in the last world
   std::vector<PayloadInfo> payloads;
   bool told = false;  ///< it has heard why it waits
+  bool was_spare = false;
 };
 
 /// The nodes that are connected to the coordinator: who may come in, and in what order they stand.

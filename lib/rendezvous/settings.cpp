@@ -100,7 +100,8 @@ std::string host_of(std::string_view option, std::string_view text) {
 }
 
 void read_times(Settings& settings, Conf& conf) {
-  if (settings.backend == Backend::kStatic) settings.join_timeout = 900s;
+  const bool is_static = settings.backend == Backend::kStatic;
+  if (is_static) settings.join_timeout = 900s;
   conf.duration(settings.join_timeout, 1ms, "join_timeout", "timeout");
   settings.replace_timeout = settings.join_timeout;
   conf.duration(settings.replace_timeout, 0s, "replace_timeout");
@@ -109,7 +110,8 @@ void read_times(Settings& settings, Conf& conf) {
   conf.duration(settings.connect_timeout, 1ms, "heartbeat_timeout");
   conf.duration(settings.read_timeout, 1ms, "read_timeout");
   conf.duration(settings.keep_alive_interval, 10ms, "keep_alive_interval");
-  const int attempts = conf.count("keep_alive_max_attempt", 3, 1'000'000);
+  // A job that cannot shrink gains little from finding a loss early, and loses all by a false one.
+  const int attempts = conf.count("keep_alive_max_attempt", is_static ? 6 : 3, 1'000'000);
   settings.heartbeat_limit =
       std::min(settings.keep_alive_interval, kLongestDuration / attempts) * attempts;
 }

@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <linux/memfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,7 +9,7 @@
 #include "os/fd.hpp"
 #include "rpc/openssl_module.hpp"
 
-// Far from the other constants, so that reading those maps none of these pages.
+// The module's bytes, whose pages cost nothing until they are read.
 asm(".pushsection .openssl_module, \"a\"\n"
     "launch_openssl_begin:\n"
     ".incbin \"" LAUNCH_OPENSSL_MODULE
@@ -23,8 +24,7 @@ namespace launch::rpc {
 namespace {
 
 const OpenSsl& load() {
-  constexpr unsigned kCloseOnExec = 1;
-  const os::Fd file(static_cast<int>(::syscall(SYS_memfd_create, "launch-openssl", kCloseOnExec)));
+  const os::Fd file(static_cast<int>(::syscall(SYS_memfd_create, "launch-openssl", MFD_CLOEXEC)));
   if (!file) throw system_failure("make a memory file for OpenSSL");
   if (const int code = os::write_all(file.get(), {launch_openssl_begin, launch_openssl_end})) {
     throw system_failure("unpack OpenSSL", code);

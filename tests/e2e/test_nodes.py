@@ -12,7 +12,8 @@ from contextlib import ExitStack
 
 import multinode
 import pytest
-from harness import require, wait_until
+import yaml
+from harness import ROOT, require, wait_until
 from multinode import column, ranks
 
 nodes, hosts = multinode.nodes, multinode.hosts  # fixtures
@@ -55,10 +56,11 @@ def test_nodes_start_in_any_order_with_different_counts_and_roles(nodes):
     assert first.err == middle.err == last.err == ""
 
 
-@pytest.mark.parametrize("store", ["launcher", "rank0"])
-def test_gloo_runs_across_nodes(nodes, store):
-    program = [nodes.launch.write(ALL_REDUCE)]
-    jobs = [nodes.c10d(2, "--store", store, program=program, env=TOKEN) for _ in range(2)]
+@pytest.mark.parametrize("store, host", [("launcher", "[fd77::1]"), ("rank0", "node0")])
+def test_gloo_runs_across_nodes(nodes, hosts, store, host):
+    require(host == "node0" or os.path.exists("/proc/net/if_inet6"), "this kernel has no IPv6")
+    options = {"program": [nodes.launch.write(ALL_REDUCE)], "env": TOKEN, "host": host}
+    jobs = [nodes.c10d(2, "--store", store, on=each, **options) for each in hosts[:2]]
     assert [job.wait(0).out for job in jobs] == ["sum 3\n"] * 2
 
 
@@ -110,6 +112,7 @@ def test_a_signal_on_one_node_stops_a_fixed_job(nodes, node):
     nodes.world(*jobs)
     jobs[node].signal(signal.SIGTERM)
     assert [job.wait().status for job in jobs] == [143, 143]
+    assert f"node rank {node} (" in jobs[1 - node].err
 
 
 def test_a_program_that_one_node_lacks_is_named_by_the_first(nodes):
@@ -198,6 +201,12 @@ def test_garbage_and_idle_connections_cost_the_job_nothing(nodes):
         second = nodes.static(1, 2)
         nodes.world(first, second)
         nodes.finish(first, second)
+
+
+def test_too_few_descriptors_for_the_nodes_is_said_at_once(nodes):
+    where = ["--nnodes", 1000, "--master-port", nodes.port]
+    job = nodes.launch.run(*where, nodes.program, prefix=["prlimit", "--nofile=256"], status=125)
+    assert "must serve 1000 nodes, but may open only 256 files" in job.err
 
 
 PAYLOADS = """
@@ -293,6 +302,24 @@ def test_kubeflows_variables_and_a_name_that_appears_late(nodes, hosts):
     world = nodes.world(*jobs, size=4)
     assert {rank["MASTER_ADDR"] for rank in world} == {hosts[0].address}
     nodes.finish(*jobs)
+
+
+@pytest.mark.parametrize("manifest", ["indexed-job", "jobset"])
+def test_a_manifests_command_finds_its_first_pod(launch, manifest):
+    path = ROOT / "configs" / "kubernetes" / f"{manifest}.yaml"
+    *_, resource = yaml.safe_load_all(path.read_text())
+    name, job = resource["metadata"]["name"], resource["spec"]
+    first_pod = f"{name}-0"
+    if manifest == "jobset":
+        first_pod = f"{name}-{job['replicatedJobs'][0]['name']}-0-0"
+        job = job["replicatedJobs"][0]["template"]["spec"]
+    pod = job["template"]["spec"]
+    launch.write("", "train.py")
+    env = {"JOB_COMPLETION_INDEX": 3, "CUDA_VISIBLE_DEVICES": "0,1"}
+    plan = launch.run("--dry-run", "--json", *pod["containers"][0]["command"][1:], env=env)
+    rank = json.loads(plan.out)["ranks"][0]["env"]
+    assert (rank["RANK"], rank["WORLD_SIZE"]) == ("6", str(2 * job["completions"]))
+    assert rank["MASTER_ADDR"] == f"{first_pod}.{pod.get('subdomain', name)}"
 
 
 @pytest.mark.parametrize("form", ["ipv4", "ipv6", "second address", "name of loopback"])

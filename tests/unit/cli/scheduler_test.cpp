@@ -140,7 +140,8 @@ TEST_CASE("a step that is only part of a job sets nothing that other steps would
 
 TEST_CASE("a range of nodes makes a step elastic") {
   const auto spec =
-      applied(step(), {.rendezvous = {.min_nodes = 1, .max_nodes = 2}}, {"nnodes"}).rendezvous;
+      applied(step(), {.rendezvous = {.min_nodes = 1, .max_nodes = 4}}, {"nnodes"}).rendezvous;
+  CHECK(spec.max_nodes == 2);
   CHECK((spec.backend == job::Backend::kC10d && spec.conf.at("is_host") == "0"));
 }
 
