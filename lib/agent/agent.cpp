@@ -230,6 +230,7 @@ class Agent final : public inspect::Subject {
     } else if (signal == SIGKILL) {
       kill_for("launch was killed");
     } else if (spec_.supervision.stop_signals.contains(signal)) {
+      signalled_ = true;
       interrupt(
           {Cause::kSignal, exit_status::of_signal(signal), "stopped by " + signal_name(signal)},
           signal);
@@ -292,9 +293,20 @@ class Agent final : public inspect::Subject {
   }
 
   void perform(const action::Join& /*join*/) { preparer_.start(); }
-  void perform(const action::Raise& raise) { cluster_->raise(membership_.attempt, raise.alarm); }
+  void perform(const action::Raise& raise) {
+    tell_others(
+        [this, attempt = membership_.attempt, raise] { cluster_->raise(attempt, raise.alarm); });
+  }
   void perform(const action::Note& note) { attempt_->note(note.why); }
-  void perform(const action::Forward& forward) { inspector_.forward(forward.why); }
+  void perform(const action::Forward& forward) {
+    tell_others([this, forward] { inspector_.forward(forward.why); });
+  }
+
+  // A scheduler's signal is on its way to the other nodes too, and ours must not overtake it.
+  void tell_others(os::Callback tell) {
+    const bool wait = signalled_ && spec_.supervision.scheduler_signals_ranks;
+    wait ? signal_skew_.start(rendezvous::kSignalSkew, std::move(tell)) : tell();
+  }
 
   void perform(const action::SignalRanks& stop) {
     attempt_->begin_stop(stop.signal);
@@ -336,6 +348,7 @@ class Agent final : public inspect::Subject {
 
   void perform(const action::Exit& exit) {
     preparer_.cancel();
+    signal_skew_.cancel();
     preload_.reset();
     os::kill_children_and_wait(stuck_ ? Duration(10ms) : supervise::Supervisor::kKillLimit);
     relay_.close_all();
@@ -381,6 +394,7 @@ class Agent final : public inspect::Subject {
   os::Reaper reaper_;
   supervise::Supervisor supervisor_;
   os::Timer tick_;
+  os::Timer signal_skew_{loop_};
   SignalGate gate_;
   output::Relay relay_;
   store::Server store_;
@@ -401,6 +415,7 @@ class Agent final : public inspect::Subject {
   int status_ = 0;
   bool dispatching_ = false;
   bool suspended_ = false;
+  bool signalled_ = false;
   bool cut_off_ = false;  ///< no verdict will come from the cluster
   bool stuck_ = false;
   bool hurried_ = false;

@@ -49,7 +49,11 @@ void Publisher::overrule(const supervise::Interruption& why) {
 }
 
 std::string Publisher::announce(bool first_node) const {
-  const auto& verdict = outcome_.last;
+  auto verdict = outcome_.last;
+  // A program that drives us shows the traceback itself.
+  if (spec_.parent_fd && verdict.root_cause && verdict.root_cause->reason == "exception") {
+    verdict.root_cause->detail.clear();
+  }
   for (const auto& line : report::summary(verdict)) {
     log::say_line(line);
     if (!first_node) return "";

@@ -158,9 +158,8 @@ std::vector<std::string> spell(const Option& option, Entry entry, const std::str
       option.value != "NAME") {
     entry.values[0].resize(entry.values[0].size() - 2);  // 8.0, from a program that has only floats
   }
-  if (option.arity() == Arity::kRepeated || entry.values.empty()) return entry.values;
-  if (entry.shape != Entry::Shape::kList && entry.shape != Entry::Shape::kObject)
-    return entry.values;
+  const bool several = entry.shape == Entry::Shape::kList || entry.shape == Entry::Shape::kObject;
+  if (option.arity() == Arity::kRepeated || !several) return entry.values;
   if (!option.takes_list()) throw usage_error("{}: expected one value, not a list", origin);
   if (option.value == "WORDS") {
     for (auto& word : entry.values) word = replace_all(word, ",", ",,");

@@ -64,7 +64,9 @@ std::uint64_t Memory::available() const {
     }
     least = std::min(least, *limit - used);
   }
-  return std::max<std::int64_t>(least, 0);
+  // The kernel's bookkeeping for it, and the launcher, need some too.
+  constexpr std::int64_t kReserve = 32 << 20;
+  return std::max<std::int64_t>(least - least / 100 - kReserve, 0);
 }
 
 }  // namespace launch::inspect

@@ -45,7 +45,7 @@ void Supervisor::on(const event::RankExited& exited) {
     actions_.emplace_back(action::Raise{Alarm::kSuspicion});
     enter(State::kListening, spec_.blame_timeout);
   }
-  if (exited.fate == Fate::kSuccess && !rank_done_ && spec_.exit_timeout) {
+  if (exited.fate == Fate::kSuccess && !rank_done_) {
     actions_.emplace_back(action::Raise{Alarm::kRankDone});
     start_exit_timer();
   }

@@ -1,0 +1,70 @@
+#include "supervise/evidence.hpp"
+
+#include "catch.hpp"
+
+using namespace launch;
+using namespace launch::supervise;
+
+namespace {
+
+std::string traceback(const std::string& error, const std::string& code = "step()") {
+  return "Traceback (most recent call last):\n  File \"t.py\", line 3, in <module>\n    " + code +
+         "\n" + error + "\n";
+}
+
+Complaint complaint(const std::string& output) {
+  return find_complaint(output).value_or(Finding()).complaint;
+}
+
+}  // namespace
+
+TEST_CASE("the exception is read from a traceback, also behind torch's prefix and a progress bar") {
+  CHECK(complaint("log\n" + traceback("pkg.Bad: no\nmore detail")).message == "pkg.Bad: no");
+  CHECK(complaint("50%\r[rank2]: " + replace_all(traceback("KeyError: 1"), "\n", "\n[rank2]: "))
+            .message == "KeyError: 1");
+  CHECK(complaint("  File \"t.py\", line 1\n    def (\n        ^\nSyntaxError: bad\n").message ==
+        "SyntaxError: bad");
+  CHECK(
+      complaint("terminate called after throwing an instance of 'E'\n  what():  boom\n").message ==
+      "boom");
+}
+
+TEST_CASE("errors that a rank lived with are no complaint") {
+  CHECK_FALSE(find_complaint("loss: 0.5\nValueError: quoted in a log\n"));
+  CHECK_FALSE(find_complaint("Exception ignored in: <function f>\n" + traceback("OSError: x")));
+  std::string later;
+  for (int line = 0; line < 100; ++line) later += "step\n";
+  CHECK_FALSE(find_complaint(traceback("OSError: x") + later));
+}
+
+TEST_CASE("a lost peer is told from an error of the rank's own") {
+  for (const char* error :
+       {"RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4",
+        "RuntimeError: [gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1800000ms for "
+        "recv",
+        "torch.distributed.DistNetworkError: Failed to recv, got 0 bytes.",
+        "torch.distributed.DistBackendError: NCCL error\nncclRemoteError: A call failed"}) {
+    CHECK(complaint(traceback(error)).about_peer);
+  }
+  const std::string wrapped =
+      traceback("RuntimeError: Connection reset by peer") +
+      "\nThe above exception was the direct cause of the following exception:\n\n" +
+      traceback("StepFailed: 7");
+  CHECK(complaint(wrapped).about_peer);
+  CHECK_FALSE(complaint(traceback("TimeoutError: the download timed out")).about_peer);
+  CHECK_FALSE(complaint(traceback("TypeError: no", "init('nccl', timeout=5)")).about_peer);
+}
+
+TEST_CASE("both forms of error file are read, and others are passed over") {
+  const auto nested =
+      read_error_file(R"({"message":{"message":"E: x\ny","extraInfo":{"timestamp":"12"}}})");
+  CHECK((nested->message == "E: x" && nested->time == 12));
+  CHECK(read_error_file(R"({"message":"plain","timestamp":7})")->time == 7);
+  for (const char* bad : {"", "[]", "{}", R"({"message":{"message":3}})", R"({"message")"})
+    CHECK_FALSE(read_error_file(bad));
+  CHECK_FALSE(read_error_file(R"({"message":"m","x":)" + std::string(100000, '[')));
+}
+
+TEST_CASE("last lines are what a terminal would show") {
+  CHECK(last_lines("a\nb\r\n\n1%\r99%\nend", 3) == "b\n99%\nend\n");
+}
