@@ -17,8 +17,13 @@ def wall_time(command: Sequence[str], env: Mapping[str, str] | None = None) -> f
     """Seconds from start to exit, with the output thrown away."""
     quiet = subprocess.DEVNULL
     start = time.perf_counter()
-    subprocess.run(command, stdin=quiet, stdout=quiet, stderr=quiet, env=env, check=True)
-    return time.perf_counter() - start
+    # The input stays open: Hydra dies of SIGPIPE if it ends just after the ranks have.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=env
+    ) as run:
+        if run.wait() != 0:
+            raise subprocess.CalledProcessError(run.returncode, command)
+        return time.perf_counter() - start
 
 
 def medians(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

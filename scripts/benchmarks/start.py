@@ -1,0 +1,99 @@
+"""Start-up, the launcher's own memory, and restarts."""
+
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from chart import draw_bars
+from common import BUILD, LAUNCH, TORCHRUN, medians, print_table, pss_mib, wall_time
+
+OPEN_MPI = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe"]
+
+
+def start_to_exit(ranks: int, rounds: int) -> dict[str, float]:
+    count = str(ranks)
+    quick = {
+        "vfork loop": [str(BUILD / "bench_vfork_loop"), count, "/bin/true"],
+        "launch": [*LAUNCH, "-n", count, "/bin/true"],
+        "Hydra": ["mpiexec.hydra", "-n", count, "/bin/true"],
+    }
+    slow = {
+        "Open MPI": [*OPEN_MPI, "-n", count, "/bin/true"],
+        "torchrun": [*TORCHRUN, "--nproc-per-node", count, "--no-python", "/bin/true"],
+    }
+    times = medians({name: partial(timed, argv) for name, argv in quick.items()}, rounds)
+    if ranks <= 256:
+        times |= medians({name: partial(timed, argv) for name, argv in slow.items()}, 3)
+    return times
+
+
+def timed(command: list[str]) -> float:
+    return wall_time(command) * 1000
+
+
+def own_memory(command: list[str], processes: int) -> float:
+    """The launcher's processes are the first of each generation, above the ranks."""
+    ranks = ["--nproc-per-node", "8", "--no-python", "sh", "-c", "echo; exec sleep 60"]
+    with subprocess.Popen(
+        command + ranks, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as job:
+        assert job.stdout
+        job.stdout.read(8)
+        pids = [job.pid]
+        if processes == 2:
+            pids.append(int(Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text()))
+        memory = pss_mib(pids)
+        job.terminate()
+    return memory
+
+
+def restart_gap(command: list[str]) -> float:
+    options = ["--nproc-per-node", "8", "--max-restarts", "1", "--no-python"]
+    output = subprocess.check_output(
+        [*command, *options, str(BUILD / "bench_stamp")], stderr=subprocess.DEVNULL, text=True
+    )
+    stamps = {
+        line.rpartition(" ")[0]: float(line.split()[2])
+        for line in sorted(output.splitlines(), key=lambda line: float(line.split()[2]))
+    }
+    return (stamps["start 1"] - stamps["death 0"]) * 1000
+
+
+def main() -> None:
+    results = {
+        ranks: start_to_exit(ranks, rounds) for ranks, rounds in [(2, 200), (8, 200), (256, 15)]
+    }
+    names = list(results[8])
+    rows = [
+        [
+            ranks,
+            *(f"{times[name]:,.1f} ms ({times[name] / times[names[0]]:.2f}x)" for name in names),
+        ]
+        for ranks, times in results.items()
+    ]
+    print_table("Start to exit of /bin/true", ["ranks", *names], rows)
+    chart = BUILD / "start.svg"
+    chart.write_text(draw_bars("8 ranks of /bin/true, start to exit", results[8], "ms"))
+    print(f"drew {chart}", file=sys.stderr)
+
+    memory = [own_memory(LAUNCH, 2), own_memory(TORCHRUN, 1)]
+    gaps = [
+        *medians({"": partial(restart_gap, LAUNCH)}, 15).values(),
+        *medians({"": partial(restart_gap, TORCHRUN)}, 3).values(),
+    ]
+    print_table(
+        "With 8 ranks",
+        ["", "launch", "torchrun", "ratio"],
+        [
+            [title, f"{ours:.1f} {unit}", f"{theirs:.1f} {unit}", f"1/{theirs / ours:.0f}"]
+            for title, unit, (ours, theirs) in [
+                ("the launcher's memory (PSS)", "MiB", memory),
+                ("a rank's death to the last new rank", "ms", gaps),
+            ]
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
