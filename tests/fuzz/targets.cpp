@@ -1,0 +1,161 @@
+#include "targets.hpp"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cli/hostlist.hpp"
+#include "cli/parse.hpp"
+#include "inspect/stack_text.hpp"
+#include "output/line_mixer.hpp"
+#include "plan/gpus.hpp"
+#include "rendezvous/messages.hpp"
+#include "rpc/address.hpp"
+#include "rpc/frame.hpp"
+#include "rpc/handshake.hpp"
+#include "rpc/wire.hpp"
+#include "store/table.hpp"
+#include "supervise/codec.hpp"
+#include "supervise/evidence.hpp"
+#include "topology/sysfs.hpp"
+
+namespace launch::fuzz {
+namespace {
+
+void promise(bool kept) {
+  if (!kept) throw std::logic_error("a parser broke its promise");
+}
+
+// One word a line. A word in capitals with "=" sets a variable, which reaches the scheduler too.
+void argv(std::string_view input) {
+  std::vector<std::string> args;
+  Environment env;
+  for (const auto& word : split(input, '\n')) {
+    const auto equals = word.find('=');
+    if (equals != std::string::npos && word[0] >= 'A' && word[0] <= 'Z') {
+      env[word.substr(0, equals)] = word.substr(equals + 1);
+    } else {
+      args.push_back(word);
+    }
+  }
+  const auto parsed = cli::parse(args, env, [](const std::string&, std::size_t) { return "{}"; });
+  promise(parsed.text || !parsed.spec.program.name.empty());
+}
+
+void config(std::string_view input) {
+  cli::parse({"--config", "j", "t.py"}, {},
+             [&](const std::string&, std::size_t) { return std::string(input); });
+}
+
+// Clients take turns, a request each, so that they wake and cancel one another.
+void store(std::string_view input) {
+  store::Table table([](store::ClientId, std::string_view) {});
+  store::Parser parser;
+  for (store::ClientId turn = 0; parser.parse(input) == store::Parser::Result::kRequest; ++turn) {
+    if (!table.serve(turn % 3, parser.request())) table.cancel_wait(turn % 3);
+  }
+}
+
+void frames(std::string_view input) {
+  constexpr std::size_t kMaxBody = 1 << 20;
+  std::string_view opening = input;
+  rpc::Handshake(rpc::Side::kListener, "", std::string(rpc::Handshake::kNonceSize, 'n'))
+      .feed(opening);
+  rpc::Decoder decoder(kMaxBody);
+  for (std::size_t size = 1; !input.empty(); size = size * 3 % 101) {
+    std::string_view piece = input.substr(0, size);
+    input.remove_prefix(piece.size());
+    while (const auto message = decoder.next(piece)) promise(message->body.size() <= kMaxBody);
+  }
+}
+
+void messages(std::string_view input) {
+  feed([](std::string_view bytes) { rpc::unpack<rendezvous::ToCoordinator>(bytes); }, input);
+  feed([](std::string_view bytes) { rpc::unpack<rendezvous::ToMember>(bytes); }, input);
+  feed([](std::string_view bytes) { rpc::unpack<inspect::Question>(bytes); }, input);
+  supervise::decode_verdict(input);
+}
+
+void hosts(std::string_view input) {
+  if (const auto host = cli::first_host(input)) promise(!host->empty() && !contains(*host, "["));
+  cli::expand_counts(input);
+  if (const auto endpoint = rpc::parse_endpoint(input, 1))
+    promise(endpoint->port >= 0 && endpoint->port < 65536);
+}
+
+// CUDA_VISIBLE_DEVICES, a newline, and --gpus.
+void devices(std::string_view input) {
+  topology::parse_ranges(input);
+  const auto newline = std::min(input.find('\n'), input.size());
+  const Environment env{{"CUDA_VISIBLE_DEVICES", std::string(input.substr(0, newline))}};
+  const std::string_view list = input.substr(std::min(newline + 1, input.size()));
+  const topology::GpuInventory machine{
+      .driver = topology::Driver::kNvidia,
+      .gpus = {{.uuid = "GPU-aa"},
+               {.uuid = "GPU-ab"},
+               {.uuid = "GPU-c", .mig = true, .instances = {"MIG-1", "MIG-2"}}}};
+  for (const auto& inventory : {machine, topology::GpuInventory()}) {
+    try {
+      plan::choose_gpus(plan::visible_gpus(inventory, env), list);
+    } catch (const Error& error) {
+      promise(error.status() == exit_status::kUsage);
+    }
+  }
+}
+
+// Bytes from 0xF0 choose the next source and let time pass; all others are output.
+void lines(std::string_view input) {
+  output::LineMixer mixer;
+  const std::array sources{mixer.add_source(""), mixer.add_source("\xF0"),
+                           mixer.add_source("\xF1")};
+  const auto is_control = [](char byte) { return static_cast<unsigned char>(byte) >= 0xF0; };
+  const auto text_size = [&](std::string_view bytes) {
+    return std::count_if(bytes.begin(), bytes.end(),
+                         [&](char byte) { return byte != '\n' && !is_control(byte); });
+  };
+  std::string out;
+  TimePoint now;
+  unsigned control = 0;
+  for (std::string_view rest = input; !rest.empty();) {
+    const std::size_t size = std::find_if(rest.begin(), rest.end(), is_control) - rest.begin();
+    if (size > 0) mixer.write(sources.at(control % 3), rest.substr(0, size), now, out);
+    control = size < rest.size() ? static_cast<unsigned char>(rest[size]) & 0xF : 0;
+    rest.remove_prefix(std::min(size + 1, rest.size()));
+    mixer.tick(now += std::chrono::milliseconds(control * control * control), out);
+    promise(mixer.deadline().value_or(TimePoint::max()) > now);  // or the loop would spin
+  }
+  for (const auto source : sources) mixer.close(source, now, out);
+  promise(text_size(out) == text_size(input));
+}
+
+void evidence(std::string_view input) {
+  if (const auto found = supervise::find_complaint(input)) promise(found->offset < input.size());
+  supervise::read_error_file(input);
+  const std::string shown = supervise::last_lines(input, 5);
+  promise(printable(shown) == shown);
+  std::string output(input);
+  inspect::extract_faulthandler_dump(output);
+  inspect::parse_py_spy(input);
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all{
+      {"argv", argv},       {"config", config},     {"store", store},
+      {"frames", frames},   {"messages", messages}, {"hosts", hosts},
+      {"devices", devices}, {"lines", lines},       {"evidence", evidence}};
+  return all;
+}
+
+void feed(Target target, std::string_view input) {
+  try {
+    target(input);
+  } catch (const Error& error) {
+    promise(error.what()[0] != '\0');
+  }
+}
+
+}  // namespace launch::fuzz
