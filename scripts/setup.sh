@@ -67,6 +67,12 @@ want_test_tools() {
   has_header catch2/catch.hpp || want_header catch2/catch_all.hpp 'libcatch2-dev|catch2'
 }
 
+use_ccache() {
+  # Relative paths let one clone use another's objects.
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  command -v ccache >/dev/null && [ -w "$HOME" ]
+}
+
 # build PRESET [TARGET...]. CMAKE_ARGS is passed to the configure step.
 build() {
   local preset=$1 args tests=OFF
@@ -75,11 +81,7 @@ build() {
   args+=("-DLAUNCH_TESTS=$tests")
   [ -z "${CONDA_PREFIX:-}" ] || args+=("-DCMAKE_PREFIX_PATH=$CONDA_PREFIX")
   [ -z "${CI:-}" ] || args+=(-DLAUNCH_WERROR=ON)
-  if command -v ccache >/dev/null && [ -w "$HOME" ]; then
-    # Relative paths let one clone use another's objects.
-    export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-    args+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
-  fi
+  if use_ccache; then args+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
   (cd "$root" && cmake --preset "$preset" --log-level=WARNING "${args[@]}" >/dev/null &&
     cmake --build --preset "$preset" -j "$(nproc)" --target "${@:2}")
 }

@@ -5,3 +5,5 @@ if(NOT LAUNCH_SANITIZE)
   # Loading libstdc++ would take longer than starting two ranks.
   target_link_options(launch PRIVATE -static-libstdc++ -static-libgcc)
 endif()
+
+include(install.cmake)
