@@ -27,9 +27,3 @@ endif()
 add_library(hwloc::hwloc UNKNOWN IMPORTED)
 set_target_properties(hwloc::hwloc PROPERTIES IMPORTED_LOCATION "${HWLOC_LIBRARY}"
                       INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
-
-# Boost.Process is headers alone up to 1.85, and a library from then on.
-if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-  set(Boost_USE_STATIC_LIBS ON)
-  launch_require(Boost libboost-process-dev libboost-devel CONFIG COMPONENTS process)
-endif()

@@ -240,13 +240,13 @@ class Agent final : public inspect::Subject {
       relay_.fit_terminals();
       if (attempt_) attempt_->signal(signal);
     } else {
-      pass_on(signal);
+      pass_on(signal, &Attempt::notify);
     }
   }
 
-  void pass_on(int signal) {
-    gate_.pass_on(signal, [this, signal, attempt = membership_.attempt] {
-      if (attempt_ && attempt == membership_.attempt) attempt_->signal(signal);
+  void pass_on(int signal, void (Attempt::*send)(int) const) {
+    gate_.pass_on(signal, [this, signal, send, attempt = membership_.attempt] {
+      if (attempt_ && attempt == membership_.attempt) (*attempt_.*send)(signal);
     });
   }
 
@@ -310,7 +310,7 @@ class Agent final : public inspect::Subject {
 
   void perform(const action::SignalRanks& stop) {
     attempt_->begin_stop(stop.signal);
-    pass_on(stop.signal);
+    pass_on(stop.signal, &Attempt::signal);
     attempt_->signal(SIGCONT);
     if (suspended_) set_suspended(false);
   }
@@ -349,6 +349,8 @@ class Agent final : public inspect::Subject {
   void perform(const action::Exit& exit) {
     preparer_.cancel();
     signal_skew_.cancel();
+    inspector_.ranks_ended();
+    attempt_.reset();
     preload_.reset();
     os::kill_children_and_wait(stuck_ ? Duration(10ms) : supervise::Supervisor::kKillLimit);
     relay_.close_all();

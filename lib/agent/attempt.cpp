@@ -178,6 +178,12 @@ void Attempt::signal(int signal) const {
   for (const auto& rank : ranks_) os::signal_group(rank.live.pid, signal);
 }
 
+void Attempt::notify(int signal) const {
+  for (const auto& rank : live_ranks()) {
+    if (!rank.status) os::signal_descendant(rank.pid, signal);
+  }
+}
+
 // A shell dies of SIGTERM at once, while the trainer below it still saves its work: so the grace
 // covers the whole group. What an earlier casualty left behind has no such claim.
 bool Attempt::groups_empty() {

@@ -47,6 +47,10 @@ class Attempt {
   /// Signals each rank's process group.
   void signal(int signal) const;
 
+  /// Signals the ranks alone: their workers and helpers would take SIGUSR1 for their own, or die of
+  /// it.
+  void notify(int signal) const;
+
   /// Whether every rank has been reaped.
   bool ranks_gone() const { return running_ == 0; }
 

@@ -153,10 +153,11 @@ std::vector<std::string> spell(const Option& option, Entry entry, const std::str
   if (entry.shape == Entry::Shape::kBoolean && !takes_boolean) {
     throw usage_error("{}: expected {}, not {}", origin, option.value, entry.values[0]);
   }
-  if (entry.shape == Entry::Shape::kScalar && option.value.starts_with('N') &&
-      entry.values[0].ends_with(".0") && option.arity() == Arity::kValue &&
-      option.value != "NAME") {
-    entry.values[0].resize(entry.values[0].size() - 2);  // 8.0, from a program that has only floats
+  // 8.0 is what a program that has only floats writes for 8, but a name may end like that too.
+  const std::set<std::string_view> texts{"NAME", "ID", "FILE", "DIR", "WORDS", "COMMAND"};
+  for (auto& value : entry.values) {
+    if (!value.ends_with(".0") || texts.contains(option.value)) continue;
+    if (parse_integer(value.substr(0, value.size() - 2))) value.resize(value.size() - 2);
   }
   const bool several = entry.shape == Entry::Shape::kList || entry.shape == Entry::Shape::kObject;
   if (option.arity() == Arity::kRepeated || !several) return entry.values;

@@ -23,7 +23,7 @@ constexpr std::array kGroupTitles{"Common options",
 
 constexpr std::string_view kExamples =
     R"(launch --nproc 8 train.py --lr 0.1            8 ranks on this machine
-launch --nproc gpu --preload -m pkg.train     one a GPU, with a fast start
+launch --nproc gpu --preload -m pkg.train     a rank for each GPU; fast start
 srun launch --max-restarts 3 train.py         a SLURM step; needs no flags
 launch ctl status                             look inside a running job
 )";

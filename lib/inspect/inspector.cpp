@@ -164,7 +164,7 @@ std::vector<int> Inspector::signal_ranks(const Question& question) const {
     const bool meant = question.ranks.empty() ||
                        std::count(question.ranks.begin(), question.ranks.end(), rank.rank) > 0;
     if (rank.status || !meant) continue;
-    os::signal_group(rank.pid, question.signal);
+    os::signal_descendant(rank.pid, question.signal);
     reached.push_back(rank.rank);
   }
   return reached;

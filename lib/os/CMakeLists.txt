@@ -1,5 +1,2 @@
 launch_library(os SOURCES children.cpp fd.cpp files.cpp loop.cpp net.cpp procfs.cpp self.cpp
                signals.cpp spawn.cpp terminal.cpp USES base PRIVATE Boost::headers)
-if(TARGET Boost::process)
-  target_link_libraries(launch_os PRIVATE Boost::process)
-endif()

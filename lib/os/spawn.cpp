@@ -22,11 +22,13 @@
 #include <boost/asio/is_executor.hpp>
 #include <boost/process/v2/default_launcher.hpp>
 #include <boost/process/v2/posix/vfork_launcher.hpp>
+#include <boost/version.hpp>
 // clang-format on
 
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "os/self.hpp"
+#include "os/syscalls.hpp"
 
 namespace launch::os {
 namespace {
@@ -57,6 +59,13 @@ template <>
 struct boost::process::v2::basic_process<launch::os::IdleExecutor> {
   explicit basic_process(launch::os::IdleExecutor /*executor*/, pid_t /*child*/ = -1) {}
 };
+
+#if BOOST_VERSION >= 108600
+// From 1.86 on, this is all that we would need Boost's compiled library for, and the child has by
+// then marked every descriptor close-on-exec.
+void boost::process::v2::posix::detail::close_all(const std::vector<int>& /*kept*/,
+                                                  error_code& /*error*/) {}
+#endif
 
 namespace launch::os {
 namespace {
@@ -110,6 +119,7 @@ class ChildSetup {
         ::dup2(launch_.stderr_fd, STDERR_FILENO) < 0) {
       return false;
     }
+    ::syscall(kCloseRange, STDERR_FILENO + 1, ~0U, kCloseRangeCloexec);
     for (const int fd : launch_.kept_fds) {
       if (::fcntl(fd, F_SETFD, 0) != 0) return false;
     }

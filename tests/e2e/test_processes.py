@@ -127,6 +127,22 @@ def test_user_signals_reach_each_rank_once_and_the_job_goes_on(launch):
     assert sorted(job.out.split()) == ["SIGUSR1"] * 3 + ["SIGUSR2"] * 3 + ["ready"] * 3
 
 
+def test_a_user_signal_spares_a_ranks_helpers(launch):
+    script = rank_script(
+        launch,
+        """
+        import subprocess
+        helper = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+        print("ready")
+        signal.sigwait([signal.SIGUSR1])
+        helper.communicate()
+        sys.exit(helper.returncode)
+    """,
+    )
+    launch.start(script).wait_for("ready").signal(signal.SIGUSR1).wait(0)
+
+
 def test_an_ignored_signal_stays_ignored(launch):
     job = launch.start(rank_script(launch, COUNTS_SIGNALS), prefix=["nohup"]).wait_for("ready")
     job.signal(signal.SIGHUP).signal(signal.SIGUSR1).wait_for("SIGUSR1")

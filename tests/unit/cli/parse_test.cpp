@@ -77,6 +77,8 @@ TEST_CASE("a job file may be written loosely") {
   CHECK(spec.supervision.restarts.no_restart_on == std::set{2, 5, 6});
   CHECK(spec.output.stdout_filters == Words{"a,b", "c"});
   CHECK(spec.rendezvous.conf.at("timeout") == "5");
+  CHECK(from_file(R"({"master-port": 29500.0})").rendezvous.master_port == 29500);
+  CHECK(from_file(R"({"rdzv-id": 1.0})").rendezvous.run_id == "1.0");
   CHECK(from_file(std::string("{\0\"\0r\0o\0l\0e\0\"\0:\0\"\0\x3D\xD8\x00\xDE\"\0}\0", 26)).role ==
         "\xF0\x9F\x98\x80");
 }
