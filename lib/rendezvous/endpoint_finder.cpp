@@ -86,13 +86,13 @@ class EndpointFinder final : public Finder {
     events_.on_listening(std::move(listener_), address_);
     events_.on_elected({});
     if (settings_.is_host != true || settings_.port_choices > 1) return;
-    resolver_.resolve({host_, port}, [this](std::vector<rpc::Address> addresses, const auto&) {
-      if (!addresses.empty() && !any_local(addresses)) check_for_rival(std::move(addresses));
+    resolver_.resolve({host_, port}, [this](const auto& addresses, const auto& /*problem*/) {
+      if (!addresses.empty() && !any_local(addresses)) check_for_rival(addresses);
     });
   }
 
   // The endpoint is not ours. Either it is forwarded to us, or two nodes were told to host.
-  void check_for_rival(std::vector<rpc::Address> addresses) {
+  void check_for_rival(const std::vector<rpc::Address>& addresses) {
     dialer_.dial(addresses, settings_.connect_timeout, [this, addresses](auto outcome) {
       if (!outcome.socket) {
         if (--rival_checks_ == 0) return;

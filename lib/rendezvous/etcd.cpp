@@ -32,7 +32,10 @@ std::string from_base64(std::string_view text) {
   int bits = 0;
   for (const char digit : text.substr(0, text.find('='))) {
     pending = pending << 6 | (kDigits.find(digit) & 63);
-    if ((bits += 6) >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
+    bits += 6;
+    if (bits < 8) continue;
+    bits -= 8;
+    bytes += static_cast<char>(pending >> bits);
   }
   return bytes;
 }

@@ -56,7 +56,8 @@ class Network final : public Cluster, private Member::Effects {
     service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
     service_.handle(method::kQuestion, kOnLoop, [this](const rpc::Request& request) {
       emit([this, request] {
-        events_.on_question(request.body(), [request](auto body) { request.reply(body); });
+        events_.on_question(request.body(),
+                            [request](auto body) { request.reply(std::move(body)); });
       });
     });
     if (!token_.empty()) {

@@ -110,8 +110,8 @@ std::vector<Link> Roster::line_up() const {
     return std::pair(!hosts, is_static ? *node.hello.node_rank : node.ticket.value_or(INT_MAX));
   };
   std::vector<Link> line(ready_.begin(), ready_.end());
-  std::stable_sort(line.begin(), line.end(),
-                   [&](Link a, Link b) { return standing(a) < standing(b); });
+  std::sort(line.begin(), line.end(),
+            [&](Link a, Link b) { return std::pair(standing(a), a) < std::pair(standing(b), b); });
   if (std::ssize(line) > settings_.max_nodes) line.resize(settings_.max_nodes);
 
   // Newcomers get in by their arrival, but then stand in an order that the same nodes would repeat.
@@ -120,9 +120,9 @@ std::vector<Link> Roster::line_up() const {
     const Node& node = nodes_.at(link);
     return std::tuple(standing(link), settings_.uses_etcd() && node.payloads.empty(),
                       node.hello.node_rank.value_or(INT_MAX), node.hello.host.size(),
-                      std::string_view(node.hello.host));
+                      std::string_view(node.hello.host), link);
   };
-  std::stable_sort(line.begin(), line.end(), [&](Link a, Link b) { return order(a) < order(b); });
+  std::sort(line.begin(), line.end(), [&](Link a, Link b) { return order(a) < order(b); });
   return line;
 }
 

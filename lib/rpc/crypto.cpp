@@ -19,7 +19,7 @@ std::string hmac_sha256(std::string_view key, std::string_view data) {
   return digest;
 }
 
-bool same_secret(std::string_view a, std::string_view b) {
+bool same_secret(const std::string& a, const std::string& b) {
   return a.size() == b.size() && openssl().equal(a.data(), b.data(), a.size());
 }
 
@@ -37,7 +37,7 @@ std::string Sha256::finish() {
   return digest;
 }
 
-Cipher::Cipher(std::string_view key, Use use)
+Cipher::Cipher(const std::string& key, Use use)
     : state_(
           key.size() == kDigestSize ? openssl().cipher_new(key.data(), use == Use::kSeal) : nullptr,
           openssl().cipher_free) {

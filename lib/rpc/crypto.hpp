@@ -17,7 +17,7 @@ constexpr std::size_t kTagSize = 16;
 std::string hmac_sha256(std::string_view key, std::string_view data);
 
 /// Takes the same time wherever the two differ.
-bool same_secret(std::string_view a, std::string_view b);
+bool same_secret(const std::string& a, const std::string& b);
 
 class Sha256 {
  public:
@@ -34,7 +34,7 @@ class Sha256 {
 class Cipher {
  public:
   enum class Use { kSeal, kOpen };
-  Cipher(std::string_view key, Use use);
+  Cipher(const std::string& key, Use use);
 
   /// Encrypts `data` in place, and returns the tag that vouches for it and for `clear`.
   std::string seal(std::string_view clear, std::span<char> data);

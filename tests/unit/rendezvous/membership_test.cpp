@@ -204,7 +204,8 @@ TEST_CASE("whatever befalls the nodes, there is one world at a time, and the job
     job.run(70s);
     for (auto& node : job.machines()) node.end_ranks(0);
     job.run(2s);
-    CHECK(join(job.violations, "\n") == "");
+    INFO(join(job.violations, "\n"));
+    CHECK(job.violations.empty());
     for (const auto& node : job.machines()) {
       INFO(node.said);
       CHECK(!node.alive);

@@ -1,0 +1,206 @@
+"""`srun launch` on a real SLURM cluster of two nodes."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import multinode
+import pytest
+from harness import EXAMPLE, LAUNCH, ROOT, require, wait_until
+from multinode import column, ranks
+from rigs import hosts as hosts_rig
+from rigs import slurm as slurm_rig
+
+nodes = multinode.nodes  # fixtures
+
+COUNT_SIGNALS = """
+    import os, signal
+    wanted = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+    os.write(1, b"ready\\n")
+    # A second copy would be on its way by now, so only a pause can show that there is none.
+    patience = 1000
+    while info := signal.sigtimedwait(wanted, patience):
+        name = signal.Signals(info.si_signo).name
+        open(f"signals.{os.environ['RANK']}", "a").write(name + " ")
+        if name == "SIGTERM":
+            patience = 1.5
+"""
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    reason = hosts_rig.obstacle() or slurm_rig.obstacle()
+    require(not reason, reason)
+    folder = tmp_path_factory.mktemp("rig")
+    with hosts_rig.Hosts(folder, 2) as hosts, slurm_rig.Slurm(folder, hosts) as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(rig, launch):
+    """Starts one of SLURM's commands, from the login node."""
+    paths = [Path(LAUNCH).parent, Path(sys.executable).parent, launch.env["PATH"]]
+    launch.env.update(rig.env, PATH=":".join(map(str, paths)))
+    yield lambda line, *args, **options: launch.start_command(
+        *rig.hosts.switch.enter, *line.split(), *args, **options
+    )
+    rig.drain()
+
+
+def test_a_step_needs_no_flags(slurm, nodes):
+    job = slurm("srun -N2 --gres=gpu:2 launch rank.py")
+    world = nodes.world(job, size=4)
+    assert column(world, "host") == "node0 node0 node1 node1"
+    assert column(world, "LOCAL_RANK") == "0 1 0 1"
+    assert column(world, "GROUP_RANK") == "0 0 1 1"
+    assert {rank["MASTER_ADDR"] for rank in world} == {"10.77.0.1"}
+    assert re.fullmatch(r"\d+\.0", world[0]["TORCHELASTIC_RUN_ID"])
+    nodes.finish(job)
+    assert job.err == ""
+
+
+@pytest.mark.parametrize(
+    "layout, hosts, local_ranks, local_sizes",
+    [
+        ("-N2 -n4", "0 0 0 1", "0 1 2 0", "3 3 3 1"),
+        ("-N2 -n3 -m cyclic", "0 1 0", "0 0 1", "2 1 2"),
+        ("-N1 -n2", "0 0", "0 1", "2 2"),
+    ],
+)
+def test_each_of_several_tasks_runs_one_rank(slurm, nodes, layout, hosts, local_ranks, local_sizes):
+    job = slurm(f"srun {layout} launch rank.py")
+    world = nodes.world(job, size=len(hosts.split()))
+    assert column(world, "GROUP_RANK") == column(world, "host").replace("node", "") == hosts
+    assert column(world, "LOCAL_RANK") == local_ranks
+    assert column(world, "LOCAL_WORLD_SIZE") == local_sizes
+    nodes.finish(job)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "srun -N2 -n4 --gpus-per-task=1 launch",
+        "srun -N2 --ntasks-per-node=2 --gres=gpu:2 launch",
+        "srun -N2 --ntasks-per-node=2 --gres=gpu:2 launch --gpus-per-rank 1",
+        "srun -N2 --gres=gpu:2 launch --gpus-per-rank 1",
+    ],
+)
+def test_each_rank_gets_a_gpu_of_its_own(slurm, nodes, line):
+    job = slurm(line, "rank.py")
+    world = nodes.world(job, size=4)
+    gpus = [r["CUDA_VISIBLE_DEVICES"].split(",")[int(r["LAUNCH_DEVICE"])] for r in world]
+    assert gpus == ["0", "1", "0", "1"]
+    nodes.finish(job)
+
+
+def test_tasks_times_ranks_is_refused(slurm, nodes):
+    job = slurm("srun -n8 launch --nproc 8 rank.py").wait(2)
+    assert "`srun --ntasks-per-node 1 launch --nproc 8 ...`" in job.err
+    assert "`srun -n 8 launch ...`" in job.err and not job.out
+
+
+def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes):
+    (nodes.folder / "done").touch()
+    job = slurm("srun -N2 -n3 launch --standalone --nproc 2 rank.py").wait(0)
+    assert column(ranks(job), "WORLD_SIZE") == "2 2 2 2 2 2"
+    slurm("sbatch -N2 -o out --wrap", "launch -n 3 --no-python printenv WORLD_SIZE").wait(0)
+    out = nodes.folder / "out"
+    assert wait_until(lambda: out.exists() and out.read_text().count("\n") == 3)
+    assert out.read_text() == "3\n3\n3\n"
+
+
+def test_jobs_that_share_a_node_stay_apart_even_on_one_port(slurm, nodes):
+    first = slurm("srun -N2 launch rank.py")
+    world = nodes.world(first, size=2)
+    second = slurm("srun -N2 launch rank.py")
+    # A job whose id leads to the first one's port.
+    twin = int(world[0]["TORCHELASTIC_RUN_ID"].split(".")[0]) + 8999
+    third = slurm(f"srun -N2 env SLURM_JOB_ID={twin} launch rank.py")
+    worlds = [world, nodes.world(second, size=2), nodes.world(third, size=2)]
+    assert len({rank["MASTER_PORT"] for world in worlds for rank in world}) == 3
+    nodes.finish(first, second, third)
+    assert first.err == second.err == third.err == ""
+
+
+def test_a_failure_on_one_node_ends_the_step_with_its_status(slurm, nodes):
+    job = slurm("srun -N2 launch --max-restarts 1 rank.py")
+    for _ in range(2):
+        nodes.world(job, size=2)
+        nodes.end_rank(1, 42)
+    assert "rank 1 on node1 exited 42" in job.wait(42).err
+
+
+@pytest.mark.parametrize("sick", [0, 1])
+def test_nobody_waits_for_a_node_that_fails_its_health_check(slurm, nodes, sick):
+    check = f"test $SLURM_NODEID != {sick}"
+    job = slurm("srun -N2 -l launch --rdzv-conf close_timeout=1m --health-check", check, "rank.py")
+    assert re.search(f"{1 - sick}: launch: .*node rank {sick} .* health", job.wait(125).err)
+
+
+def test_an_elastic_step_goes_on_without_a_node(slurm, nodes):
+    job = slurm("srun -N2 launch --nnodes 1:2 rank.py")
+    rank = nodes.world(job, size=2)[1]["pid"]
+    launcher = re.search(r"PPid:\s*(\d+)", Path(f"/proc/{rank}/status").read_text())[1]
+    nodes.launch.start_command("kill", launcher).wait(0)
+    wait_until(lambda: [rank["WORLD_SIZE"] for rank in ranks(job)] == ["2", "2", "1"])
+    (nodes.folder / "done").touch()
+    job.wait(143)
+
+
+def test_signals_from_scancel_reach_each_rank_once(slurm, rig, launch):
+    launch.write(COUNT_SIGNALS)
+    job = slurm("srun -N2 -J signals launch --nproc 2 job.py").wait_for("ready", 4)
+    files = [launch.folder / f"signals.{rank}" for rank in range(4)]
+    for name, options in [("USR1", ["-sUSR1"]), ("USR2", ["-sUSR2"]), ("TERM", [])]:
+        rig.ask("scancel", "--name=signals", *options)
+        wait_until(lambda n=name: all(f.exists() and n in f.read_text() for f in files), name)
+    job.wait()
+    assert [file.read_text() for file in files] == ["SIGUSR1 SIGUSR2 SIGTERM "] * 4
+
+
+def test_a_signal_that_reaches_one_node_late_still_reaches_each_rank_once(slurm, launch):
+    launch.write(COUNT_SIGNALS)
+    job = slurm("srun -N2 launch job.py").wait_for("ready", 2)
+    by_node = [[], []]
+    for pid in launch.survivors():
+        if node := re.search(rb"SLURM_NODEID=(\d)", Path(f"/proc/{pid}/environ").read_bytes()):
+            by_node[int(node[1])].append(pid)
+    files = [launch.folder / f"signals.{rank}" for rank in range(2)]
+    for pids, file in zip(by_node, files, strict=True):
+        for pid in pids:
+            os.kill(pid, signal.SIGTERM)
+        wait_until(file.exists)
+    job.wait(143)
+    assert [file.read_text() for file in files] == ["SIGTERM "] * 2
+
+
+def submit(slurm, launch, name, *args):
+    """Submits a script from configs/, and returns its job's id and a reader of its output."""
+    shutil.copy(EXAMPLE, launch.folder)
+    script = ROOT / "configs" / "slurm" / name
+    job = slurm("sbatch --parsable --gpus-per-node=1 -o out", script, *args).wait(0).out.strip()
+    out = launch.folder / "out"
+    return job, lambda: out.read_text() if out.exists() else ""
+
+
+def test_the_example_trains_across_the_nodes(slurm, rig, launch):
+    job, output = submit(slurm, launch, "train.sbatch", "--steps", 60)
+    wait_until(lambda: not rig.ask("squeue", "-h"), "the job's end")
+    assert "ExitCode=0:0" in rig.ask("scontrol", "show", "job", job), output()
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output())]
+    assert "done: 2 ranks" in output() and losses[-1] < losses[0] / 2
+
+
+def test_the_requeue_example_resumes_after_its_warning(slurm, rig, launch):
+    job, output = submit(slurm, launch, "requeue.sbatch", "--steps", 10**6)
+    wait_until(lambda: output().count("loss") >= 3, "a checkpoint")
+    rig.ask("scancel", "--signal=USR1", job)
+    wait_until(lambda: re.search(r"resumed after step \d+\nstep", output()), "the second run")
+    rig.ask("scancel", job)
+    wait_until(lambda: not rig.ask("squeue", "-h"), "the job's end")
+    state = rig.ask("scontrol", "show", "job", job)
+    assert "JobState=CANCELLED" in state and "Restarts=1" in state
