@@ -3,5 +3,5 @@ launch_library(preload SOURCES channel.cpp message.cpp process.cpp server.cpp se
 
 foreach(name bootstrap channel discover hazards hook loader openmp origins rank renew reveal scan
         server setup start steps trial variables watch)
-  launch_embed(launch_preload ${name}.py "${PROJECT_SOURCE_DIR}/lib/python/preload/${name}.py")
+  launch_embed(launch_preload ${name}.py "${PROJECT_SOURCE_DIR}/lib/python/preload_server/${name}.py")
 endforeach()

@@ -3,14 +3,18 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <span>
 
 namespace launch::preload {
 namespace {
 
-ssize_t send_some(int socket, std::string_view bytes, const std::vector<int>& fds) {
+constexpr std::size_t kMaxFds = 253;  // the kernel's limit for one call
+
+ssize_t send_some(int socket, std::string_view bytes, std::span<const int> fds) {
   iovec data{const_cast<char*>(bytes.data()), bytes.size()};
   msghdr header{};
   header.msg_iov = &data;
@@ -40,11 +44,16 @@ bool Channel::wait_for(short event, TimePoint deadline) const {
 bool Channel::send(const Message& message, Duration patience, const std::vector<int>& fds) {
   const TimePoint deadline = Clock::now() + patience;
   const std::string bytes = message.encode();
-  for (std::size_t done = 0; done < bytes.size();) {
+  std::string_view rest = bytes;
+  std::span<const int> fds_left = fds;
+  while (!rest.empty()) {
+    // Each batch of descriptors needs a byte to travel with.
+    const auto batch = fds_left.first(std::min(fds_left.size(), kMaxFds));
     const auto sent =
-        send_some(fd(), std::string_view(bytes).substr(done), done == 0 ? fds : std::vector<int>());
+        send_some(fd(), batch.size() < fds_left.size() ? rest.substr(0, 1) : rest, batch);
     if (sent >= 0) {
-      done += sent;
+      rest.remove_prefix(sent);
+      fds_left = fds_left.subspan(batch.size());
     } else if (errno != EAGAIN || !wait_for(POLLOUT, deadline)) {
       closed_ = errno == EPIPE || errno == ECONNRESET;
       return false;

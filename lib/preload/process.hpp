@@ -14,7 +14,7 @@
 namespace launch::preload {
 
 /// One run of a server, which is killed with this object. It moves to a new pid with each import
-/// (see lib/python/preload/trial.py), so it is known by its socket and its process group.
+/// (see lib/python/preload_server/trial.py), so it is known by its socket and its process group.
 class Process {
  public:
   enum class State {

@@ -72,11 +72,11 @@ Setup make_setup(const Settings& settings, Shape shape) {
       .add_all("common", entries_of(shape.common))
       .add_all("varying", {shape.varying.begin(), shape.varying.end()})
       .add_all("stand_in", entries_of(shape.stand_ins))
+      .add_numbers("other_cpu", shape.other_cpus)
       .add("timeout", sformat("{}", to_seconds(setup.import_timeout)))
       .add("launcher", std::to_string(::getpid()));
   if (settings.command.kind == job::Command::Kind::kModule) message.add("is_module", "1");
   if (setup.args_vary) message.add("args_vary", "1");
-  if (shape.cpus_vary) message.add("cpus_vary", "1");
   describe_terminal(settings, message);
   setup.shape = std::move(shape);
   return setup;

@@ -19,7 +19,7 @@ struct Setup {
   bool args_vary = false;
   Environment env;
   Duration import_timeout{};
-  Message message{"setup"};  ///< read by lib/python/preload/setup.py
+  Message message{"setup"};  ///< read by lib/python/preload_server/setup.py
 };
 
 /// Throws Error for a bad LAUNCH_PRELOAD_TIMEOUT.

@@ -114,11 +114,11 @@ Grouping group_ranks(const job::JobSpec& spec, const std::vector<plan::Seat>& se
     if (fresh) shapes.push_back({.cpus = cpus, .common = env, .varying = unforeseeable(spec)});
     Shape& shape = shapes[entry->second];
     shape.ranks.push_back(static_cast<int>(rank));
-    shape.cpus_vary |= cpus != shape.cpus;
+    if (cpus != shape.cpus) shape.other_cpus = cpus;
     note_differences(shape.common, env, shape.varying);
   }
   for (auto& shape : shapes) {
-    if (const auto name = binding_variable(shape.common); name && shape.cpus_vary) {
+    if (const auto name = binding_variable(shape.common); name && !shape.other_cpus.empty()) {
       return {.refusal = sformat("{} would tie every rank's threads to the first rank's CPUs; "
                                  "unset it",
                                  *name)};

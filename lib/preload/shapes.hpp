@@ -16,9 +16,9 @@ constexpr std::size_t kMaxServers = 4;
 /// Ranks that look the same to a library while it loads. OpenMP, MKL and their like size their
 /// pools then, from variables and the number of CPUs, and have no common way to be told again.
 struct Shape {
-  std::vector<int> ranks;  ///< indices into the seats
-  std::vector<int> cpus;   ///< the first rank's, on which the server runs
-  bool cpus_vary = false;
+  std::vector<int> ranks;         ///< indices into the seats
+  std::vector<int> cpus;          ///< the first rank's, on which the server runs
+  std::vector<int> other_cpus;    ///< those of a rank that has others, if there is one
   Environment common;             ///< what every rank has, in every attempt
   std::set<std::string> varying;  ///< the names of the rest
   Environment stand_ins;          ///< for an import that has read one, and will be thrown away

@@ -4,7 +4,7 @@
 
 #include "preload/message.hpp"
 
-/// The files of lib/python/preload, as the binary carries them.
+/// The files of lib/python/preload_server, as the binary carries them.
 namespace launch::preload {
 
 /// The program for `python -c`, which asks for the rest.

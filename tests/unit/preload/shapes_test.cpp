@@ -37,7 +37,7 @@ TEST_CASE("ranks on equally many CPUs share a server, which has none of their ow
   REQUIRE(shapes.size() == 1);
   CHECK(shapes[0].ranks == std::vector{0, 1});
   CHECK(shapes[0].cpus == std::vector{0, 1});
-  CHECK(shapes[0].cpus_vary);
+  CHECK(shapes[0].other_cpus == std::vector{2, 3});
   CHECK(shapes[0].common == Environment{{"HOME", "/h"}});
   CHECK(shapes[0].stand_ins == Environment{{"CUDA_VISIBLE_DEVICES", "1"}, {"RANK", "1"}});
   for (const char* name : {"FIRST", "SEED", "LAUNCH_PAYLOAD_DATA", "TORCHELASTIC_RESTART_COUNT"}) {

@@ -44,6 +44,12 @@ def generator_fault() -> str | None:
     return None
 
 
+def forget_device_count() -> None:
+    """Up to 2.3, torch keeps its first answer. An import that asks anew shows what that reads."""
+    count = getattr(_loaded("torch.cuda"), "device_count", None)
+    getattr(count, "cache_clear", lambda: None)()
+
+
 def _position(bits: Any) -> tuple[bytes, int]:
     state = bits.state["state"]
     return state["key"].tobytes(), state["pos"]

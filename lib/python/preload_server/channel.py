@@ -7,7 +7,7 @@ import socket
 import struct
 from collections import defaultdict
 
-MAX_FDS = 253  # the kernel's limit for one message
+MAX_FDS = 253  # the kernel's limit for one call
 
 
 class Message:
@@ -45,15 +45,16 @@ class Channel:
 
     def receive(self) -> Message:
         """Raises EOFError once the launcher has gone."""
-        start, fds, _, _ = socket.recv_fds(self.socket, 4, MAX_FDS)
-        (size,) = struct.unpack("I", start + self._read(4 - len(start)))
-        return Message(self._read(size), fds)
+        fds: list[int] = []
+        (size,) = struct.unpack("I", self._read(4, fds))
+        return Message(self._read(size, fds), fds)
 
-    def _read(self, size: int) -> bytes:
+    def _read(self, size: int, fds: list[int]) -> bytes:
         data = b""
         while len(data) < size:
-            more = self.socket.recv(size - len(data))
+            more, passed, _, _ = socket.recv_fds(self.socket, size - len(data), MAX_FDS)
             if not more:
                 raise EOFError
             data += more
+            fds += passed
         return data

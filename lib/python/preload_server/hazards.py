@@ -74,12 +74,7 @@ def _device_in_use() -> str | None:
         if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
             return "initialises CUDA"
     device = _DEVICE.search("\n".join([*descriptors().values(), _text("/proc/self/maps")]))
-    if device:
-        return f"opens {device.group()}"
-    count = getattr(sys.modules.get("torch.cuda"), "device_count", None)
-    if hasattr(count, "cache_info") and count.cache_info().currsize:  # type: ignore[union-attr]
-        return "makes torch remember the number of GPUs"
-    return None
+    return f"opens {device.group()}" if device else None
 
 
 def _fork_fault() -> str | None:

@@ -21,7 +21,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from . import renew
-from .steps import Place, Step, lineage
+from .steps import Place, Step, lineage, scope_of
 from .watch import ExitHandler, Watch
 
 IMPORTER = "<the importing script>"
@@ -133,7 +133,7 @@ def _warn_again(warning: warnings.WarningMessage) -> None:
             frame = frame.f_back
         file, line, scope = frame.f_code.co_filename, frame.f_lineno, frame.f_globals
     else:
-        scopes = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        scopes = (scope_of(module) for module in list(sys.modules.values()))
         scope = next((scope for scope in scopes if scope.get("__file__") == file), {})
     registry = scope.setdefault("__warningregistry__", {})
     name = scope.get("__name__", file)
@@ -143,7 +143,7 @@ def _warn_again(warning: warnings.WarningMessage) -> None:
 def _is_claimed(name: str, hooks: list[Any]) -> bool:
     """Shows a module to the import hooks that the rank has set up, and that have missed it."""
     parent = sys.modules.get(name.rpartition(".")[0])
-    path = getattr(parent, "__dict__", {}).get("__path__")
+    path = scope_of(parent).get("__path__")
     return any(hook.find_spec(name, path, None) for hook in hooks if hasattr(hook, "find_spec"))
 
 
@@ -185,7 +185,7 @@ class Curtain:
         self._attributes: dict[str, dict[str, object]] = {}
         for root in by_root:
             parent, _, child = root.rpartition(".")
-            scope = getattr(sys.modules.get(parent), "__dict__", {})
+            scope = scope_of(sys.modules.get(parent))
             if scope.get(child) is sys.modules[root]:
                 self._attributes[root] = scope
 
@@ -214,7 +214,7 @@ class Curtain:
         load = self._hidden.get(name)
         if load is None:
             return None
-        spec = copy.copy(getattr(load.modules[name], "__spec__", None)) or ModuleSpec(name, None)
+        spec = copy.copy(scope_of(load.modules[name]).get("__spec__")) or ModuleSpec(name, None)
         spec.name = name
         spec.loader = _Loader(spec.loader, lambda: self._reveal(load, name))
         return spec

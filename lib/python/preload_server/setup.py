@@ -26,7 +26,7 @@ class Setup:
         self.varying = frozenset(message.all("varying"))
         self.stand_ins = message.variables("stand_in")
         self.args_vary = bool(message.get("args_vary"))
-        self.cpus_vary = bool(message.get("cpus_vary"))
+        self.other_cpus = message.numbers("other_cpu")  # a rank's that differ from ours, if any
         self.terminals = message.numbers("terminal")
         self.window = message.numbers("window")
         self.timeout = float(message.get("timeout"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Import(NamedTuple):
@@ -58,6 +58,14 @@ def lineage(module: str) -> list[str]:
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
+
+
+def scope_of(module: object) -> dict[str, Any]:
+    """Its globals. `vars` would make a lazy module load, with nobody watching."""
+    try:
+        return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return {}
 
 
 def left_out(modules: list[str], reason: str) -> str:

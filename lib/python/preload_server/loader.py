@@ -14,11 +14,11 @@ from typing import NoReturn
 
 from . import hazards, renew, trial
 from .channel import Channel
-from .openmp import OpenMP, binding_fault
+from .openmp import OpenMP
 from .origins import Origin, Origins
 from .reveal import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
 from .setup import Setup
-from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of
+from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of, scope_of
 from .trial import Failure, Trial
 from .watch import Offence, Watch
 
@@ -35,7 +35,7 @@ _STATEMENT = compile("__import__(module, fromlist=names)", IMPORTER, "exec")
 
 def _is_loaded(found: Import) -> bool:
     module = sys.modules.get(found.module)
-    return module is not None and all(name in vars(module) for name in found.names)
+    return module is not None and all(name in scope_of(module) for name in found.names)
 
 
 class Loader:
@@ -115,7 +115,7 @@ class Loader:
         self.openmp.restore_thread_count()
         with this.capturing_output():
             resources = hazards.Resources()
-            settings = hazards.settings(self._setup.cpus_vary)
+            settings = hazards.settings(bool(self._setup.other_cpus))
             try:
                 with watch.watching():
                     for found in step.imports:
@@ -128,6 +128,7 @@ class Loader:
                 fail()
         self.generators += watch.generators
         self.openmp = OpenMP()
+        renew.forget_device_count()
         roots = self._roots(step, baseline)
         self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
 
@@ -143,11 +144,11 @@ class Loader:
     def _inspect(
         self, watch: Watch, resources: hazards.Resources, before: dict[str, object]
     ) -> list[Offence]:
-        after = hazards.settings(self._setup.cpus_vary)
+        after = hazards.settings(bool(self._setup.other_cpus))
         changed = next((what for what in before if before[what] != after[what]), None)
         fault = resources.fault() or changed or renew.generator_fault()
-        if self._setup.cpus_vary:
-            fault = fault or binding_fault()
+        if self._setup.other_cpus:
+            fault = fault or OpenMP().fault(self._setup.other_cpus)
         return [Offence(fault)] if fault else list(watch.leftovers())
 
     def _roots(self, step: Step, baseline: Baseline) -> list[str]:
@@ -205,7 +206,7 @@ class Loader:
         if failure.change:
             spared = {package_of(imports[0].module) for imports in failure.dependencies}
             self._bar_the_rest(f"{module} sets {failure.change} first", spared)
-        if step.place is Place.LAZY or failure.dangerous:
+        if failure.dangerous:
             return
         if (names or module != package) and not failure.change:
             self._queue.appendleft(Step.of(package, step.place, quiet=True))

@@ -7,6 +7,7 @@ import gc
 import importlib
 import linecache
 import os
+import resource
 import signal
 import site
 import socket
@@ -141,6 +142,8 @@ class Server:
                 self._channel.send("done")
 
     def _fork_ranks(self, gate: int) -> tuple[Rank, int, int]:
+        most = self._legacy.file_limits[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # as the launcher has it
         reports, report = os.pipe()
         self._channel.send("done")
         count = 0
@@ -182,7 +185,7 @@ def serve(launcher: int, archive: int, at_start: set[str]) -> None:
         read_at_start = _finish_startup(setup, hazards.Resources(owned={0, 1, 2, launcher}))
         output = {fd: os.pread(fd, os.fstat(fd).st_size, 0) for fd in (1, 2)}
         loader, curtain = _load(setup, channel, at_start)
-        legacy = Legacy(setup, loader, curtain, output)
+        legacy = Legacy(setup, loader, curtain, output, resource.getrlimit(resource.RLIMIT_NOFILE))
         for name in _own_modules():
             del sys.modules[name]
         rank, gate, report = Server(channel, legacy, read_at_start).serve()

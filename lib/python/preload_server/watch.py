@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, NoReturn
 from . import renew
 from .origins import Origin, Origins, is_inside, locations
 from .setup import Setup
+from .steps import scope_of
 from .variables import VariableWatch
 
 
@@ -109,7 +110,7 @@ class Watch:
         if self.variables.kept_a_copy():
             yield Offence("keeps a copy of os.environ")
         for name in self.started:
-            values = getattr(sys.modules.get(name), "__dict__", {}).values()
+            values = scope_of(sys.modules.get(name)).values()
             if any(type(value) is _Pid for value in values):
                 yield Offence("keeps the process id", (name,))
         if any(map(os.path.exists, self.temporaries)):

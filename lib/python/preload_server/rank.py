@@ -37,6 +37,7 @@ class Legacy:
     loader: Loader
     curtain: Curtain
     startup_output: dict[int, bytes]
+    file_limits: tuple[int, int]
 
 
 def unforeseen(setup: Setup, request: Message) -> dict[str, str | None]:
@@ -46,8 +47,6 @@ def unforeseen(setup: Setup, request: Message) -> dict[str, str | None]:
 
 def _arrange_descriptors(wanted: dict[int, int], helpers: list[int]) -> list[int]:
     """Moves each file to its wanted number, and the helpers out of the way of those."""
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))  # as the launcher has it
     clear = max(wanted) + 1
     moved = {fd: fcntl.fcntl(fd, fcntl.F_DUPFD, clear) for fd in (*wanted.values(), *helpers)}
     for fd in moved:
@@ -55,7 +54,6 @@ def _arrange_descriptors(wanted: dict[int, int], helpers: list[int]) -> list[int
     for number, fd in wanted.items():
         os.dup2(moved[fd], number)
         os.close(moved[fd])
-    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     return [moved[fd] for fd in helpers]
 
 
@@ -111,6 +109,7 @@ class Rank:
             wanted = dict(zip([0, 1, 2, *self._request.numbers("kept")], self._request.fds))
             gate, report = _arrange_descriptors(wanted, [gate, report])
             self._set_up()
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._legacy.file_limits)
         except Exception as error:
             os.write(report, f"{error!r}\n".encode(errors="replace"))
             raise SystemExit from None
@@ -136,7 +135,7 @@ class Rank:
             sys.argv[-len(own) :] = own
             getattr(sys, "orig_argv", [])[-len(own) :] = own
         _reopen_streams()
-        if legacy.setup.cpus_vary:
+        if legacy.setup.other_cpus:
             with contextlib.suppress(*[] if request.get("cpus_required") else [OSError]):
                 legacy.loader.openmp.move_to(request.numbers("cpu"))
         legacy.loader.openmp.restore_thread_count()
