@@ -1,0 +1,355 @@
+"""What --preload imports, and what it leaves to the ranks."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from preloading import install, notes, preview, reporter
+
+
+def test_installed_imports_at_the_top_are_found_through_the_users_modules(launch):
+    for name in "first second third tried guarded conditional typed inner".split():
+        install(launch, name)
+    launch.write("import second\nfrom . import deep", "mine/__init__.py")
+    launch.write("from third import preloaded\nopen('ran', 'w')", "mine/deep.py")
+    script = launch.write("""
+        import json, typing
+        import first, mine
+        try:
+            import tried, absent
+        except ImportError:
+            pass
+        if typing.TYPE_CHECKING:
+            import typed
+        if json.loads("0"):
+            import conditional
+        def later():
+            import inner
+        if __name__ == "__main__":
+            import guarded
+            open("ran", "w")
+    """)
+    expected = ["first", "second", "third", "tried", "guarded"]
+    assert preview(launch, "--preload", script) == {"modules": expected, "notes": []}
+    assert "first, second" in launch.run("--preload", "--dry-run", script).out
+    assert not (launch.folder / "ran").exists()
+
+
+def test_an_edit_to_the_users_module_is_picked_up_on_restart(launch):
+    install(launch, "lib")
+    launch.write("import lib\nVALUE = 'old'", "mine.py")
+    script = launch.write("""
+        import mine
+        print(mine.VALUE, mine.lib.preloaded())
+        if mine.VALUE == "old":
+            open("mine.py", "w").write("import lib\\nfrom added import VALUE")
+            open("added.py", "w").write("VALUE = 'new'")
+            raise SystemExit(1)
+    """)
+    assert launch.run("--preload", "--max-restarts", 1, script).out == "old True\nnew True\n"
+
+
+def test_named_modules_are_all_that_is_preloaded(launch):
+    for name in ("one", "two", "unused", "below"):
+        install(launch, name)
+    launch.write("import below\nprint('mine runs')", "mine.py")
+    job = launch.run("--preload=unused,two,mine,nowhere", reporter(launch, "one", "two", "below"))
+    assert job.out == "['two', 'below']\n"
+    assert notes(job) == [
+        "each rank imports mine itself: it is your own, not an installed package",
+        "there is no module named nowhere",
+    ]
+
+
+def test_a_package_never_runs_the_users_module_in_the_server(launch):
+    install(launch, "host", "import plugin")
+    install(launch, "curious", "import importlib.util; assert importlib.util.find_spec('plugin')")
+    launch.write("open('runs', 'a').write('x')", "plugin.py")
+    job = launch.run("--preload", reporter(launch, "curious", "host"))
+    assert job.out == "['curious']\n"
+    assert notes(job) == ["each rank imports host itself: it imports plugin, which is your own"]
+    assert (launch.folder / "runs").read_text() == "x"
+
+
+CHANGES = {
+    "os.environ['MODE'] = 'set'": "job.py:2 changes os.environ",
+    "from os import environ as e; e.update(MODE='set')": "job.py:2 changes os.environ",
+    "env = os.environ; env.setdefault('MODE', 'set')": "job.py:2 changes os.environ",
+    "import configure": "configure.py:2 changes os.environ",
+    "from helpers import outer as prepare; prepare()": "helpers.py:3 changes os.environ",
+    "sys.path.insert(0, 'vendor')": "job.py:2 changes sys.path",
+    "sys.path = ['vendor', *sys.path]": "job.py:2 changes sys.path",
+}
+
+
+def write_changers(launch):
+    install(launch, "early")
+    install(launch, "lib", "import os; MODE = os.environ.get('MODE')")
+    launch.write("MODE = 'set'\npreloaded = bool", "vendor/lib.py")
+    launch.write("import os\nif os.sep: os.environ['MODE'] = 'set'", "configure.py")
+    launch.write(
+        "import os\ndef inner():\n os.environ['MODE'] = 'set'\ndef outer(): inner()", "helpers.py"
+    )
+
+
+@pytest.mark.parametrize("option", ["--preload", "--preload=early,lib"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_an_import_after_a_change_comes_after_it(launch, change, option):
+    write_changers(launch)
+    script = launch.write(f"""
+        import os, sys, early
+        {change}
+        import lib
+        print(lib.MODE, lib.preloaded(), early.preloaded())
+    """)
+    job = launch.run(option, script)
+    assert job.out == "set False True\n"
+    assert notes(job) == [f"each rank imports lib itself: {CHANGES[change]} first"]
+
+
+def test_a_change_that_is_defined_but_made_later_holds_nothing_back(launch):
+    write_changers(launch)
+    script = launch.write("""
+        import helpers, lib
+        helpers.outer()
+        print(lib.MODE, lib.preloaded())
+    """)
+    assert launch.run("--preload", script).out == "None True\n"
+
+
+@pytest.mark.parametrize(
+    "change, what",
+    [("os.environ['MODE'] = 'set'", "MODE"), ("sys.path.insert(0, 'vendor')", "sys.path")],
+)
+def test_a_change_that_reading_cannot_find_makes_the_rank_start_over(launch, change, what):
+    write_changers(launch)
+    install(launch, "sly", f"import os, sys\ndef prepare(): {change}")
+    script = launch.write("""
+        import os, sly
+        sly.prepare()
+        import lib
+        print(lib.MODE, lib.preloaded(), os.environ["RANK"], os.environ["PYTHONPATH"])
+    """)
+    job = launch.run("--preload", script)
+    assert job.out == f"set False 0 {launch.env['PYTHONPATH']}\n"
+    assert notes(job) == [
+        f"the script changed {what} before it imported lib; this rank starts over the plain way"
+    ]
+
+
+@pytest.mark.parametrize("answer, preloaded", [("None", True), ("find_spec(name, path)", False)])
+def test_an_import_hook_sees_preloaded_modules(launch, answer, preloaded):
+    hook = f"""
+        import sys
+        from importlib.machinery import PathFinder
+        find_spec, seen = PathFinder.find_spec, []
+        class Hook:
+            def find_spec(self, name, path, target=None):
+                seen.append(name)
+                return {answer} if name == "lib.part" else None
+        def start():
+            sys.meta_path.insert(0, Hook())
+    """
+    install(launch, "hook", hook)
+    install(launch, "lib/__init__.py", "from . import part")
+    install(launch, "lib/part.py")
+    script = launch.write(
+        "import hook; hook.start(); import lib; print(hook.seen, lib.preloaded())"
+    )
+    assert launch.run("--preload", script).out == f"['lib', 'lib.part'] {preloaded}\n"
+
+
+def test_a_rank_that_cannot_start_over_fails_rather_than_go_on(launch):
+    write_changers(launch)
+    script = launch.write("""
+        import os, socket
+        def main():
+            peers = socket.socket()
+            os.environ["UNRELATED"] = os.environ["MODE"] = "set"
+            import early
+            print(early.preloaded())
+            import lib
+            print("went on")
+        main()
+    """)
+    job = launch.run("--preload=early,lib", script, status=1)
+    assert job.out == "True\n"
+    assert notes(job)[0].startswith("the script changed MODE before it imported lib, which is")
+
+
+READERS = {
+    "os.environ['RANK']": "reads RANK",
+    "os.getenv('LOCAL_RANK', '0')": "reads LOCAL_RANK",
+    "os.environb.get(b'RANK', b'0').decode()": "reads RANK",
+    "os.environ.get('SEED')": "reads SEED",
+    "os.environ.copy().get('RANK', '0')": "reads RANK",
+    "dict(os.environ)": "keeps a copy of os.environ",
+    "sys.argv[1]": "reads sys.argv, which differs between ranks",
+}
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_a_module_that_reads_its_rank_is_left_out_but_not_its_dependencies(launch, read):
+    install(launch, "before")
+    install(launch, "after/__init__.py")
+    install(launch, "after/part.py")
+    install(launch, "lib", f"import os, sys, before\nSEEN = {read}\nimport after.part")
+    script = launch.write("""
+        import os, lib
+        seen = lib.SEEN["RANK"] if isinstance(lib.SEEN, dict) else lib.SEEN
+        print(os.environ["RANK"], seen, [m.preloaded() for m in (lib, lib.before, lib.after.part)])
+    """)
+    job = launch.run("--preload", "-n", 2, "--env", "SEED=${rank}", script, "${local_rank}")
+    assert sorted(job.out.splitlines()) == [f"{r} {r} [False, True, True]" for r in (0, 1)]
+    assert notes(job) == [f"each rank imports lib itself: it {READERS[read]}"]
+
+
+def test_a_module_that_reads_its_gpus_is_left_out_only_if_each_rank_has_its_own(launch):
+    install(launch, "lib", "import os; GPUS = os.environ['CUDA_VISIBLE_DEVICES']")
+    script = launch.write("import lib; print(lib.GPUS, lib.preloaded())")
+    launch.env["CUDA_VISIBLE_DEVICES"] = "2,3"
+    assert launch.run("--preload", "-n", 2, script).out == "2,3 True\n" * 2
+    job = launch.run("--preload", "-n", 2, "--gpus-per-rank", 1, script)
+    assert sorted(job.out.splitlines()) == ["2 False", "3 False"]
+
+
+def test_looking_through_the_environment_for_a_prefix_is_fine(launch):
+    install(
+        launch, "lib", "import os; OWN = {k: v for k, v in os.environ.items() if k[:2] == 'X_'}"
+    )
+    assert launch.run("--preload", reporter(launch, "lib")).out == "['lib']\n"
+
+
+def test_one_unfit_dependency_does_not_spoil_the_others(launch):
+    install(launch, "fit")
+    install(launch, "logs", "FILE = open('/dev/null')")
+    install(launch, "lib", "import fit, logs")
+    job = launch.run("--preload", reporter(launch, "lib", "fit", "logs"))
+    assert job.out == "['fit']\n"
+
+
+def test_what_a_left_out_module_sets_reaches_its_dependencies(launch):
+    install(launch, "before")
+    for name in ("after", "later"):
+        install(launch, name, "import os; assert os.environ['MODE']")
+    source = "import os, before; os.environ['MODE'] = os.environ['RANK']; import after"
+    install(launch, "lib", source)
+    job = launch.run("--preload", reporter(launch, "lib", "later", "before", "after"))
+    assert job.out == "['before']\n"
+    assert notes(job)[1] == "each rank imports later, after itself: lib sets MODE first"
+
+
+HAZARDS = {
+    "threading.Thread(target=time.sleep, args=[999], daemon=True).start()": "starts a thread",
+    "_thread.start_new_thread(time.sleep, (999,))": "starts native threads",
+    "FILE = open('log', 'a')": "/log open",
+    "PAIR = socket.socketpair()": "keeps a socket or pipe open",
+    "MAP = mmap.mmap(-1, 4096)": "maps shared memory",
+    "CHILD = subprocess.Popen(['sleep', '999'])": "starts a process",
+    "FOLDER = tempfile.TemporaryDirectory()": "makes a temporary file",
+    "PID = os.getpid()": "keeps the process id",
+    "TOKEN = uuid.uuid4()": "draws random bytes",
+    "random.seed(1)": "Python's generator",
+    "import numpy; numpy.random.seed(1)": "numpy's generator",
+    "import numpy; NOISE = numpy.random.rand()": "numpy's generator",
+    "import numpy; RNG = numpy.random.default_rng()": "draws random bytes",
+    "signal.signal(signal.SIGUSR1, print)": "sets a signal handler",
+    "os.chdir('/')": "changes the working folder",
+    "logging.basicConfig()": "configures the root logger",
+    "in_server and 1 / 0": "raises ZeroDivisionError: division by zero",
+    "in_server and sys.exit(3)": "raises SystemExit: 3",
+    "in_server and os._exit(3)": "ends the process (status 3)",
+    "in_server and os.kill(os.getpid(), 9)": "ends the process (signal 9)",
+}
+
+PRELUDE = """
+import _thread, logging, mmap, os, random, signal, socket, subprocess, sys, tempfile, threading
+import time, uuid
+in_server = os.getsid(0) != os.getpid()
+"""
+
+
+@pytest.mark.parametrize("hazard", HAZARDS)
+def test_an_import_that_is_unfit_to_fork_is_left_out(launch, hazard):
+    install(launch, "first")
+    install(launch, "last")
+    install(launch, "lib", PRELUDE + hazard)
+    job = launch.run("--preload", reporter(launch, "first", "lib", "last"))
+    assert job.out == "['first', 'last']\n"
+    (note,) = notes(job)
+    assert note.startswith("each rank imports lib itself: ")
+    assert HAZARDS[hazard] in note
+    assert not list(launch.temp.iterdir())
+
+
+def test_an_import_that_hangs_is_left_out(launch):
+    install(launch, "lib", PRELUDE + "while in_server: time.sleep(1)")
+    job = launch.run("--preload", reporter(launch, "lib"), env={"LAUNCH_PRELOAD_TIMEOUT": "0.2s"})
+    assert job.out == "[]\n"
+    assert notes(job) == [
+        "each rank imports lib itself: it is still importing after 0.2s (LAUNCH_PRELOAD_TIMEOUT)"
+    ]
+
+
+def test_an_import_that_always_fails_is_reported_by_the_ranks(launch):
+    install(launch, "lib", "raise ImportError('no luck')")
+    job = launch.run("--preload", reporter(launch, "lib"), status=1)
+    assert 'job.py", line 1, in <module>' in job.err
+    assert notes(job) == ["each rank imports lib itself: it raises ImportError: no luck"]
+
+
+def test_a_module_that_initialises_a_stand_in_for_the_cuda_driver_is_left_out(launch):
+    driver = """
+        static bool up;
+        extern "C" int cuInit(unsigned) { up = true; return 0; }
+        extern "C" int cuDeviceGetCount(int* count) { *count = 1; return up ? 0 : 3; }
+    """
+    library = launch.folder / "libcuda.so.1"
+    compiler = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", library]
+    subprocess.run([*compiler, launch.write(driver, "driver.cpp")], check=True)
+    install(launch, "loads", f"import ctypes; DRIVER = ctypes.CDLL('{library}')")
+    install(launch, "uses", "import loads; loads.DRIVER.cuInit(0)")
+    job = launch.run("--preload", reporter(launch, "loads", "uses"))
+    assert job.out == "['loads']\n"
+    assert notes(job) == ["each rank imports uses itself: it initialises CUDA"]
+
+
+PLAIN_STARTS = {
+    "site-packages/sitecustomize.py": ("import os; os.getenv('RANK')", "reads RANK"),
+    "select.py": ("", "select.py hides a module"),
+}
+
+
+@pytest.mark.parametrize("file", PLAIN_STARTS)
+def test_a_start_up_that_cannot_be_shared_means_plain_starts(launch, file):
+    install(launch, "lib")
+    launch.write(PLAIN_STARTS[file][0], file)
+    job = launch.run("--preload", reporter(launch, "lib"))
+    assert job.out == "[]\n"
+    (note,) = notes(job)
+    assert note.startswith("ranks start the plain way: ")
+    assert PLAIN_STARTS[file][1] in note
+
+
+WRAPPERS = {
+    'exec {python} "$@"': None,
+    'exec {python} -S "$@"': "ignores a sitecustomize",
+    '{python} "$@"; exit $?': "runs Python as a child",
+    'SEAT=$LOCAL_RANK exec {python} "$@"': "is a script that uses LOCAL_RANK",
+    'case "$1" in -c) exit 1; esac; exec {python} "$@"': "the server died, 3 times in a row",
+}
+
+
+@pytest.mark.parametrize("line", WRAPPERS)
+def test_a_script_in_the_interpreters_place(launch, line):
+    install(launch, "lib")
+    wrapper = launch.write(
+        f"#!/bin/sh\nexport WRAPPED=1\n{line.format(python=sys.executable)}", "py"
+    )
+    script = launch.write(
+        "import os, lib; open('runs', 'a').write(f\"{os.environ['WRAPPED']} {lib.preloaded()}\")"
+    )
+    job = launch.run("--preload", "--python", wrapper, script)
+    assert (launch.folder / "runs").read_text() == f"1 {WRAPPERS[line] is None}"
+    assert WRAPPERS[line] in notes(job)[-1] if WRAPPERS[line] else not notes(job)
