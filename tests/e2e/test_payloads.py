@@ -12,7 +12,7 @@ import time
 
 import pytest
 from harness import LAUNCH, PATIENCE, ROOT, wait_until
-from machines import forbidding, with_mounts
+from machines import cgroup, entering, forbidding, with_mounts
 
 DATA = random.Random(0).randbytes(3_000_001)
 SUM = hashlib.sha256(DATA).hexdigest()
@@ -189,6 +189,14 @@ def test_a_payload_beyond_the_memory_is_refused_before_it_is_read(launch):
         sparse.truncate(1 << 40)
     job = launch.run("--payload", "a=huge", "/bin/echo", status=125)
     assert "memory available" in job.err and "--payload-via file" in job.err and job.out == ""
+
+
+def test_an_endless_source_stops_short_of_the_cgroups_memory_limit(launch):
+    with cgroup("memory") as group:
+        v2 = group / "memory.max"
+        (v2 if v2.exists() else group / "memory.limit_in_bytes").write_text("64M")
+        job = launch.run("--payload=a=/dev/zero", "/bin/echo", prefix=entering(group), status=125)
+    assert "memory available" in job.err and job.out == ""
 
 
 def test_an_endless_source_stops_at_the_end_of_the_disk(launch):

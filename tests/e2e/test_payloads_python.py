@@ -177,6 +177,17 @@ def test_a_parent_that_ignores_sigchld_still_learns_of_a_failure(launch):
     assert job.out == "[0, 1]\n" and "process 1 terminated with exit code 1" in job.err
 
 
+@pytest.mark.parametrize("preload", [False, True])
+def test_hundreds_of_shared_descriptors(launch, preload):
+    top = "def work(i, ends): return len([end.send(i) for end in ends])"
+    main = f"""
+        near, far = zip(*(multiprocessing.Pipe() for _ in range(300)))
+        assert ranklaunch.spawn(work, [far], preload={preload}) == [300]
+        assert [end.recv() for end in near] == [0] * 300
+    """
+    assert run(launch, top, main).err == ""
+
+
 def test_keywords_are_the_launchers_options(launch):
     top = """
         def work(i):
