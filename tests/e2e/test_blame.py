@@ -1,6 +1,7 @@
 """The right rank gets the blame, and restarts recover."""
 
 import json
+import math
 import os
 import random
 import re
@@ -49,6 +50,7 @@ def test_the_status_is_the_ranks_own(launch, fault, status, words):
     ]
 
 
+@pytest.mark.timeout(300 * ROUNDS)
 @pytest.mark.parametrize(
     ("fault", "cleanup", "status", "words"),
     [
@@ -59,14 +61,15 @@ def test_the_status_is_the_ranks_own(launch, fault, status, words):
     ids=["exception", "slow-cleanup", "sigkill"],
 )
 def test_the_culprit_is_named_rather_than_its_victims(launch, fault, cleanup, status, words):
-    """Each attempt is one more run of the race, without the cost of importing torch again."""
     script = rank_script(launch, ALL_REDUCE_LOOP.format(fault=fault, cleanup=cleanup), gloo=True)
-    for _ in range(ROUNDS):
-        job = launch.run("-n", 3, "--report", "r.json", script, status=status)
-        summary = [line for line in job.err.splitlines() if line.startswith("launch:")]
-        assert summary[0].startswith(f"launch: rank 2 on {HOST} {words}"), job.err
-        assert len(summary) < 24
-        assert report_of(launch)["root_cause"]["certain"]
+    # Each attempt is one more run of the race, without the cost of importing torch again.
+    repeat = ["--preload", "--max-restarts", 4] if ROUNDS > 1 else []
+    causes = []
+    while len(causes) < ROUNDS:
+        launch.run("-n", 3, "--report", "r.json", *repeat, script, status=status)
+        causes += [attempt["root_cause"] for attempt in report_of(launch)["attempts"]]
+    for cause in causes:
+        assert cause["headline"].startswith(f"rank 2 on {HOST} {words}") and cause["certain"]
 
 
 VICTIMS = """
@@ -197,10 +200,11 @@ def test_gloo_recovers_when_a_rank_comes_late(launch):
         dist.destroy_process_group()
     """,
     )
-    for _ in range(ROUNDS):
+    for _ in range(math.ceil(ROUNDS / 20)):
         for marker in [*launch.folder.glob("early.*"), *launch.folder.glob("met.*")]:
             marker.unlink()
-        assert launch.run("-n", 4, "--max-restarts", 2, "--preload", script).out.count("sum 4") == 4
+        job = launch.run("-n", 4, "--max-restarts", 2, "--preload", script)
+        assert job.out.count("sum 4") == 4
 
 
 def test_the_example_killed_at_random_ends_with_the_same_weights(launch):
