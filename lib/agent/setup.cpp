@@ -56,7 +56,11 @@ plan::Plan foresee_plan(const Setup& setup) {
 preload::Settings preload_settings(const Setup& setup) {
   preload::Settings settings{setup.spec, setup.command, setup.placement, setup.env};
   settings.env.erase("LAUNCH_TOKEN");
-  for (const auto& rank : foresee_plan(setup).ranks) {
+  const plan::Plan plan = foresee_plan(setup);
+  // The stack hook goes in front of this, so it must be the ranks' own even if --env set it.
+  if (const auto path = lookup(plan.ranks.front().env, "PYTHONPATH"))
+    settings.env["PYTHONPATH"] = *path;
+  for (const auto& rank : plan.ranks) {
     settings.foreseen_envs.push_back(plan::merge_environment(setup.env, rank.env));
   }
   return settings;
