@@ -194,8 +194,8 @@ class Server::Impl {
   std::set<std::string> said_;
 };
 
-Server::Server(os::Loop& loop, os::Reaper& /*reaper*/, Settings settings)
-    : impl_(std::make_unique<Impl>(loop, std::move(settings))) {}
+Server::Server(os::Loop& loop, os::Reaper& /*reaper*/, const Settings& settings)
+    : impl_(std::make_unique<Impl>(loop, settings)) {}
 
 Server::~Server() = default;
 

@@ -33,7 +33,7 @@ struct Settings {
 /// The Python process that imports once and forks each rank. It starts with this object.
 class Server {
  public:
-  Server(os::Loop& loop, os::Reaper& reaper, Settings settings);
+  Server(os::Loop& loop, os::Reaper& reaper, const Settings& settings);
   ~Server();
 
   /// Called before each attempt. `ready` runs from the loop, once the server can fork or has been

@@ -17,14 +17,22 @@ from .steps import package_of
 # Older releases of torch generate modules into a temporary folder that this one makes.
 TEMPLATES = "torch.distributed.nn.jit.instantiator"
 
+_AUTHKEYS = ("multiprocessing.process", "multiprocess.process")
+
+# Draws the examples in its docstrings.
+_HARMLESS_ENTROPY = ("scipy.stats._new_distributions",)
+
+# Draws the first number for its hyperlinks from Python's generator; much depends on rich.
+HARMLESS_DRAWER = "rich.style"
+
 
 def _loaded(name: str) -> Any:
     return sys.modules.get(name)
 
 
 def handles_entropy_of(module: str) -> bool:
-    """Whether what `module` draws from the system is renewed below, or is only ever a local key."""
-    known = module in ("multiprocessing.process", "transformers.utils.hub")
+    """Whether what `module` draws from the system is renewed below, or does no harm if shared."""
+    known = module in (*_AUTHKEYS, "transformers.utils.hub", *_HARMLESS_ENTROPY)
     return known or package_of(module) in ("numpy", "torch")
 
 
@@ -85,7 +93,7 @@ def renew(generators: Iterable[weakref.ref[random.Random]]) -> None:
         bits.state = type(bits)().state
     if (module := _loaded("torch")) and hasattr(module, "default_generator"):
         module.default_generator.seed()
-    if module := _loaded("multiprocessing.process"):
+    for module in filter(None, map(_loaded, _AUTHKEYS)):
         module.current_process().authkey = os.urandom(32)
     if module := _loaded("transformers.utils.hub"):
         module.SESSION_ID = os.urandom(16).hex()

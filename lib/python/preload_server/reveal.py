@@ -11,6 +11,7 @@ from __future__ import annotations
 import atexit
 import copy
 import os
+import random
 import re
 import sys
 import threading
@@ -90,6 +91,7 @@ class Load:
         self.excepthook = sys.excepthook if sys.excepthook is not before.excepthook else None
         self.exit_handlers = watch.exit_handlers
         self.warnings = watch.warnings
+        self.draws = watch.draws
         self.output = output
         self.locations = {root: _location(root) for root in roots if "." not in root}
         self.templates = renew.TemplateFolder() if renew.TEMPLATES in watch.started else None
@@ -101,6 +103,8 @@ class Load:
         if self.templates:
             self.templates.renew()
         sys.excepthook = self.excepthook or sys.excepthook
+        for bits in self.draws:
+            random.getrandbits(bits)  # the script may have seeded it by now
         _register(self.exit_handlers)
         write_output(self.output)
         for warning in self.warnings:

@@ -72,6 +72,7 @@ class Watch:
         self.exit_handlers: list[ExitHandler] = []
         self.warnings: list[warnings.WarningMessage] = []
         self.generators: list[weakref.ref[random.Random]] = []
+        self.draws: list[int] = []  # sizes in bits, which Python's generator still owes
         self.temporaries: list[str] = []
         self.variables = VariableWatch(
             frozenset(variables),
@@ -154,6 +155,7 @@ class Watch:
             (os, "getpid", lambda original: _Pid(original())),
             (os, "urandom", self._on_entropy),
             (random, "_urandom", self._on_entropy),
+            (random, "getrandbits", self._on_draw),
             (random.Random, "seed", self._on_seed),
             (tempfile, "mkdtemp", self._on_temporary),
             (tempfile, "_mkstemp_inner", self._on_temporary),
@@ -171,6 +173,12 @@ class Watch:
         if not renew.handles_entropy_of("".join(importing()[-1:])):
             self.object("draws random bytes, which the ranks would share")
         return original(size)
+
+    def _on_draw(self, original: Any, bits: int) -> Any:
+        if importing()[-1:] != (renew.HARMLESS_DRAWER,):
+            return original(bits)
+        self.draws.append(bits)
+        return random.Random().getrandbits(bits)
 
     def _on_seed(self, original: Any, generator: Any, a: Any = None, version: int = 2) -> Any:
         self.generators = [known for known in self.generators if known() is not generator]
