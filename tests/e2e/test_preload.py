@@ -137,6 +137,12 @@ def test_the_interpreters_own_settings(launch, setting):
     assert_alike(launch, "--env", setting, script, "né")
 
 
+def test_a_pythonpath_given_as_an_option(launch):
+    install(launch, "lib", LIBRARY)
+    path = launch.env.pop("PYTHONPATH")
+    assert_alike(launch, "--env", f"PYTHONPATH={path}", launch.write(SELF_PORTRAIT))
+
+
 def test_streams_that_are_files(launch):
     install(launch, "lib", LIBRARY)
     script = launch.write(SELF_PORTRAIT)
@@ -250,6 +256,17 @@ def test_generators_differ_between_ranks_and_attempts(launch):
     assert notes(job) == []
     assert len({value for rank in ranks for value in rank["own"]}) == 16
     assert [rank["same"] for rank in ranks] == [[0.6229016948897019, True]] * 4
+
+
+def test_rich_is_preloaded_though_it_draws_a_number(launch):
+    script = launch.write("""
+        import random
+        random.seed(0)
+        import rich.console
+        print(random.random())
+    """)
+    forked = launch.run("--preload", script)
+    assert (forked.out, forked.err) == (launch.run(script).out, "")
 
 
 def test_payloads_and_passed_descriptors_arrive(launch):
