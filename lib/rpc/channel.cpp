@@ -94,6 +94,7 @@ void Channel::flush(Writer writer, Lock& lock) {
     lock.unlock();
     error = write_frame();
     lock.lock();
+    if (error == 0) end_frame();
   }
   writing_ = false;
   if (closed_) socket_.reset();
@@ -154,8 +155,14 @@ int Channel::write_frame() {
     if (written < 0 && errno != EINTR) return errno;
     if (written > 0) frame.written += written;
   }
-  frame_.reset();
   return 0;
+}
+
+void Channel::end_frame() {
+  std::string& body = frame_->message->body;
+  const bool ends_long = frame_->offset > 0 && frame_->offset + kMaxPiece >= body.size();
+  if (ends_long && !abandoned_) pool_.buffers().give(std::move(body));
+  frame_.reset();
 }
 
 Done Channel::take_call(std::uint32_t id) {

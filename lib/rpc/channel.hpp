@@ -84,6 +84,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void flush(Writer writer, Lock& lock);
   bool pick_frame(Writer writer);
   int write_frame();
+  void end_frame();
   void post(os::Callback callback);
 
   os::Loop& loop_;

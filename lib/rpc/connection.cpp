@@ -3,8 +3,10 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "base/error.hpp"
@@ -15,14 +17,8 @@
 namespace launch::rpc {
 namespace {
 
-constexpr std::size_t kReadSize = 256 << 10;
-constexpr int kReadsPerTurn = 2;
-
-/// Shared by all connections of a loop, so that an idle one holds no buffer.
-char* read_buffer() {
-  thread_local const auto buffer = std::make_unique_for_overwrite<char[]>(kReadSize);
-  return buffer.get();
-}
+constexpr std::size_t kReadSize = 16 << 10;
+constexpr int kReadsPerTurn = 4;
 
 /// Fails harmlessly on a socket that is not TCP.
 void tune(int socket) {
@@ -108,10 +104,11 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
         watch_(std::in_place, service.loop_, socket_),
         handshake_(std::in_place, options_.side, options_.token,
                    os::random_bytes(Handshake::kNonceSize)),
-        decoder_(options_.max_body),
+        decoder_(options_.max_body, &service.pool_.buffers()),
         stage_timer_(service.loop_),
         pulse_timer_(service.loop_),
         call_timer_(service.loop_) {
+    os::set_nonblocking(socket_);
     tune(socket_);
     send_handshake();
     stage_timer_.start(options_.handshake_limit, [this] { time_out_handshake(); });
@@ -174,29 +171,35 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
     const auto self = shared_from_this();
     consume(std::exchange(options_.first_bytes, {}));
     for (int i = 0; i < kReadsPerTurn && watch_; ++i) {
-      const auto got = ::recv(socket_, read_buffer(), kReadSize, MSG_DONTWAIT);
+      std::array<char, kReadSize> buffer;
+      const auto room = decoder_.room();
+      const std::array<iovec, 2> parts{{{room.data(), room.size()}, {buffer.data(), kReadSize}}};
+      const auto got = ::readv(socket_, parts.data(), parts.size());
       if (got == 0 || (got < 0 && (errno == ECONNRESET || errno == EPIPE))) {
         return end({Closure::Kind::kEnded, "it closed the connection"});
       }
       if (got < 0 && (errno == EAGAIN || errno == EINTR)) break;
       if (got < 0) return end({Closure::Kind::kSilent, errno_text()});
       last_heard_ = Clock::now();
-      consume({read_buffer(), static_cast<std::size_t>(got)});
-      if (static_cast<std::size_t>(got) < kReadSize) break;
+      const std::size_t placed = std::min<std::size_t>(got, room.size());
+      decoder_.filled(placed);
+      consume({buffer.data(), got - placed});
+      if (got - placed < kReadSize) break;
     }
     if (watch_) watch_->when_readable([this] { read(); });
   }
 
   void consume(std::string_view bytes) {
     if (handshake_) shake_hands(bytes);
-    while (watch_ && !bytes.empty()) {
+    while (watch_ && !handshake_) {
       std::optional<Message> message;
       try {
         message = decoder_.next(bytes);
       } catch (const Error& error) {
         return end({Closure::Kind::kGarbage, error.what()});
       }
-      if (message) dispatch(std::move(*message));
+      if (!message) return;
+      dispatch(std::move(*message));
     }
   }
 

@@ -55,13 +55,21 @@ std::optional<Message> Decoder::next(std::string_view& bytes) {
       stage_ = Stage::kPiece;
     }
     if (stage_ == Stage::kPiece) {
-      if (!fill(current().body, piece_end_, bytes)) return std::nullopt;
+      const std::size_t count = bytes.copy(room().data(), room().size());
+      bytes.remove_prefix(count);
+      filled(count);
+      if (position_ < piece_end_) return std::nullopt;
       stage_ = Stage::kTag;
     }
     if (cipher_ && !fill(tag_, kTagSize, bytes)) return std::nullopt;
     stage_ = Stage::kHeader;
     if (auto message = end_frame()) return message;
   }
+}
+
+std::span<char> Decoder::room() {
+  if (stage_ != Stage::kPiece) return {};
+  return std::span(current().body).subspan(position_, piece_end_ - position_);
 }
 
 void Decoder::begin_frame() {
@@ -83,25 +91,30 @@ void Decoder::begin_frame() {
       expect(!long_);
       long_.emplace();
       long_size_ = size;
+      long_received_ = 0;
     }
     current() = {.kind = kind, .id = id};
+    if (in_long_ && buffers_ != nullptr) long_->body = buffers_->take();
+    current().body.resize(std::min(size, current().body.size()));
     current().body.reserve(size);
   }
-  piece_begin_ = current().body.size();
+  position_ = piece_begin_ = in_long_ ? long_received_ : 0;
   piece_end_ = std::min(size, piece_begin_ + kMaxPiece);
   expect(u32_at(head_, 12) == piece_end_ - piece_begin_);
+  if (current().body.size() < piece_end_) current().body.resize(piece_end_);
 }
 
 std::optional<Message> Decoder::end_frame() {
   Message& message = current();
-  const auto piece = std::span(message.body).subspan(piece_begin_);
+  const auto piece = std::span(message.body).subspan(piece_begin_, piece_end_ - piece_begin_);
   if (cipher_ && !cipher_->open(head_, piece, std::exchange(tag_, {}))) {
     throw launcher_error("a message from it failed authentication");
   }
   if (method_size_ > 0) message.method = head_.substr(kHeaderSize);
   head_.clear();
   if (!in_long_) return std::move(short_);
-  if (message.body.size() < long_size_) return std::nullopt;
+  long_received_ = piece_end_;
+  if (long_received_ < long_size_) return std::nullopt;
   return std::exchange(long_, std::nullopt);
 }
 

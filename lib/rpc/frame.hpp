@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "rpc/buffers.hpp"
 #include "rpc/crypto.hpp"
 
 /// Messages as frames. A frame is, in little-endian order:
@@ -35,7 +37,8 @@ std::string frame_head(const Message& message, std::size_t offset);
 /// Turns the bytes of a stream, however they are cut, back into messages.
 class Decoder {
  public:
-  explicit Decoder(std::size_t max_body) : max_body_(max_body) {}
+  explicit Decoder(std::size_t max_body, Buffers* buffers = nullptr)
+      : max_body_(max_body), buffers_(buffers) {}
 
   void set_max_body(std::size_t size) { max_body_ = size; }
   void set_cipher(Cipher cipher) { cipher_ = std::move(cipher); }
@@ -43,6 +46,11 @@ class Decoder {
   /// Consumes `bytes` up to the end of the next message, or all of them if none ends there.
   /// Throws Error for a stream that breaks the protocol, which must then be dropped.
   std::optional<Message> next(std::string_view& bytes);
+
+  /// Where the stream's next bytes belong, if that is inside a piece. A reader may put some there
+  /// itself, to save a copy, and then says how many before it calls `next`.
+  std::span<char> room();
+  void filled(std::size_t count) { position_ += count; }
 
  private:
   enum class Stage { kHeader, kMethod, kPiece, kTag };
@@ -52,6 +60,7 @@ class Decoder {
   Message& current() { return in_long_ ? *long_ : short_; }
 
   std::size_t max_body_;
+  Buffers* buffers_;
   std::optional<Cipher> cipher_;
   Stage stage_ = Stage::kHeader;
   std::string head_;
@@ -59,10 +68,12 @@ class Decoder {
   std::size_t method_size_ = 0;
   std::size_t piece_begin_ = 0;
   std::size_t piece_end_ = 0;
+  std::size_t position_ = 0;
   bool in_long_ = false;
   Message short_;
   std::optional<Message> long_;
   std::size_t long_size_ = 0;
+  std::size_t long_received_ = 0;
 };
 
 }  // namespace launch::rpc

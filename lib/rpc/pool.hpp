@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "rpc/buffers.hpp"
+
 namespace launch::rpc {
 
 /// At most `limit` threads, each started only when there is work and no thread is free for it.
@@ -22,10 +24,14 @@ class Pool {
 
   int thread_count() const;
 
+  /// Shared by the connections that use this pool.
+  Buffers& buffers() { return buffers_; }
+
  private:
   void work();
 
   const std::size_t limit_;
+  Buffers buffers_;
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> tasks_;

@@ -43,7 +43,7 @@ Duration run_nodes(const job::JobSpec& spec, const Environment& env, int count, 
         if (--present == 0) loop.stop();
       });
     };
-    node = rendezvous::open_cluster({loop, spec, env, 8, store, payloads},
+    node = rendezvous::open_cluster({loop, spec, env, 1, store, payloads},
                                     {.on_world = on_world,
                                      .on_alarm = [](int, supervise::Alarm) {},
                                      .on_verdict = on_verdict,

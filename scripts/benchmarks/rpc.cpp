@@ -85,12 +85,15 @@ Figures measure_bare(int next, int previous) {
   return {batch(kLightCalls, kLightSize), batch(kHeavyCalls, kHeavySize), 0};
 }
 
-void call_all(const rpc::Peer& peer, int count, const std::string& body) {
+/// A call takes its body over, and the reply hands one back, so no body is ever copied here.
+void call_all(const rpc::Peer& peer, std::vector<std::string>& bodies) {
   const auto answered = std::make_shared<std::promise<void>>();
-  int left = count;
-  for (int i = 0; i < count; ++i) {
-    peer.call("echo", body, 60s, [&left, answered, size = body.size()](const rpc::Result& result) {
+  std::size_t left = bodies.size();
+  for (std::string& body : bodies) {
+    const std::size_t size = body.size();
+    peer.call("echo", std::move(body), 60s, [&left, &body, answered, size](rpc::Result result) {
       require(result.ok() && result.body.size() == size);
+      body = std::move(result.body);
       if (--left == 0) answered->set_value();
     });
   }
@@ -107,21 +110,23 @@ Figures measure_rpc(os::Fd next, os::Fd previous, int threads, const std::string
   const rpc::Connection in(service, std::move(previous),
                            {.side = rpc::Side::kListener, .token = token});
   const std::jthread runner([&] { loop.run(); });
-  const std::string light(kLightSize, 'x');
-  const std::string heavy(kHeavySize, 'x');
+  std::vector light(kLightCalls, std::string(kLightSize, 'x'));
+  std::vector heavy(kHeavyCalls, std::string(kHeavySize, 'x'));
 
-  timed([&] { call_all(out.peer(), kHeavyCalls, heavy); });
-  Figures figures{timed([&] { call_all(out.peer(), kLightCalls, light); }),
-                  timed([&] { call_all(out.peer(), kHeavyCalls, heavy); })};
+  timed([&] { call_all(out.peer(), heavy); });
+  Figures figures{timed([&] { call_all(out.peer(), light); }),
+                  timed([&] { call_all(out.peer(), heavy); })};
+  light.resize(1);
+  heavy.resize(4);
   std::atomic<bool> probing = true;
   std::thread traffic([&] {
-    while (probing) call_all(out.peer(), 4, heavy);
+    while (probing) call_all(out.peer(), heavy);
   });
   std::vector<double> waits;
   timed([&] {
     for (int i = 0; i < kProbes; ++i) {
       const TimePoint start = Clock::now();
-      call_all(out.peer(), 1, light);
+      call_all(out.peer(), light);
       waits.push_back(to_seconds(Clock::now() - start));
     }
   });
@@ -155,6 +160,7 @@ int run(int threads, const std::string& token) {
   for (int i = 0; i < kProcesses; ++i) {
     if (::fork() != 0) continue;
     ::alarm(120);  // the others would wait for ever for one that fails
+    ::setsid();    // as torch's ranks are, which the kernel may give a share of the CPU each
     os::Fd& next = links[i].first;
     os::Fd& previous = links[(i + kProcesses - 1) % kProcesses].second;
     shared->figures[i] = threads == 0

@@ -67,7 +67,7 @@ struct Ends {
 
 std::string pattern(std::size_t size) {
   std::string bytes(size, '\0');
-  for (std::size_t i = 0; i < size; i += 61) bytes[i] = static_cast<char>(i / 61);
+  for (std::size_t i = 0; i < size; i += 61) bytes[i] = static_cast<char>(i / 61 + size / 1000);
   return bytes;
 }
 
@@ -77,7 +77,8 @@ TEST_CASE("bodies of every size come back whole", "[threads]") {
   const std::string token = GENERATE("", "secret");
   Ends ends(4);
   ends.connect({.token = token}, {.token = token});
-  for (const std::size_t size : {0UL, 1UL, kMaxPiece, kMaxPiece + 1, 2 * kMaxPiece, 4UL << 20}) {
+  for (const std::size_t size :
+       {0UL, 1UL, kMaxPiece, kMaxPiece + 1, 4UL << 20, 2 * kMaxPiece, 3UL << 20}) {
     const Result result = ends.call("echo", pattern(size));
     CHECK((result.ok() && result.body == pattern(size)));
   }
