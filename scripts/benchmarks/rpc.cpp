@@ -91,11 +91,12 @@ void call_all(const rpc::Peer& peer, std::vector<std::string>& bodies) {
   std::size_t left = bodies.size();
   for (std::string& body : bodies) {
     const std::size_t size = body.size();
-    peer.call("echo", std::move(body), 60s, [&left, &body, answered, size](rpc::Result result) {
-      require(result.ok() && result.body.size() == size);
-      body = std::move(result.body);
-      if (--left == 0) answered->set_value();
-    });
+    peer.call("echo", std::exchange(body, {}), 60s,
+              [&left, &body, answered, size](rpc::Result result) {
+                require(result.ok() && result.body.size() == size);
+                body = std::move(result.body);
+                if (--left == 0) answered->set_value();
+              });
   }
   answered->get_future().wait();
 }
