@@ -18,11 +18,15 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections -fstack-protector-strong)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_compile_options(-Wno-deprecated-declarations)  # raised inside libstdc++ 12's stable_sort
+endif()
 if(LAUNCH_WERROR)
   add_compile_options(-Werror)
 endif()
 if(LAUNCH_SANITIZE)
   add_compile_options(-fsanitize=${LAUNCH_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)  # about a fence in Asio
   add_link_options(-fsanitize=${LAUNCH_SANITIZE})
 endif()
 

@@ -31,7 +31,9 @@ def check(source: Path, cache: Path) -> bool:
     passed_before = cache / digest.hexdigest()
     if passed_before.exists():
         return True
-    result = subprocess.run([*TIDY, str(source)], capture_output=True, text=True, check=False)
+    # libstdc++ 12's own stable_sort calls a function that it has deprecated.
+    command = [*TIDY, "--extra-arg=-Wno-deprecated-declarations", str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False
