@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "agent/attempt.hpp"
+#include "agent/ending.hpp"
 #include "agent/parent_link.hpp"
 #include "agent/preparer.hpp"
 #include "agent/signal_gate.hpp"
@@ -29,9 +30,6 @@ namespace event = supervise::event;
 using supervise::Cause;
 using supervise::Interruption;
 using State = supervise::Supervisor::State;
-
-// How long a job that was told to end still waits for a reader that takes nothing.
-constexpr Duration kFlushPatience = 2s;
 
 class Agent final : public inspect::Subject {
  public:
@@ -64,7 +62,7 @@ class Agent final : public inspect::Subject {
 
   int run() {
     loop_.post([this] { begin(); });
-    while (!finished_) {
+    while (!ending_.over()) {
       try {
         loop_.run();
       } catch (const Error& error) {
@@ -73,7 +71,7 @@ class Agent final : public inspect::Subject {
         recover(launcher_error("cannot go on: {}", error.what()));
       }
     }
-    return status_;
+    return ending_.status();
   }
 
   std::vector<inspect::LiveRank> live_ranks() const override {
@@ -86,15 +84,8 @@ class Agent final : public inspect::Subject {
   }
 
   void interrupt(Interruption why, int signal) override {
-    if (supervisor_.state() != State::kDone)
-      return dispatch(event::Interrupted{std::move(why), signal});
-    // Only output is left. The job's own failure says more than this would.
-    if (status_ == 0) {
-      publisher_.overrule(why);
-      status_ = publisher_.write_reports();
-    }
-    hurried_ = true;
-    if (left_) flush();
+    if (supervisor_.state() == State::kDone) return ending_.interrupt(why);
+    dispatch(event::Interrupted{std::move(why), signal});
   }
 
   void ask_others(const std::string& question, Duration limit, inspect::Answers done) override {
@@ -120,15 +111,16 @@ class Agent final : public inspect::Subject {
   }
 
   void open_torchrun_services() {
-    if (lookup(setup_.env, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
+    Environment env = setup_.env;
+    for (const auto& [name, value] : spec_.env) env[name] = value;
+    if (lookup(env, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
       timers_.emplace(
-          loop_,
-          lookup_filled(setup_.env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_ + "/timers"),
+          loop_, lookup_filled(env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_ + "/timers"),
           [this](pid_t pid, const std::string& scope) {
             if (attempt_) attempt_->note_timer(pid, scope);
           });
     }
-    const auto text = lookup_filled(setup_.env, "TORCHELASTIC_HEALTH_CHECK_PORT");
+    const auto text = lookup_filled(env, "TORCHELASTIC_HEALTH_CHECK_PORT");
     if (!text || spec_.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
     const auto port = parse_integer(*text).value_or(0);
     if (port < 1 || port > 65535)
@@ -213,9 +205,7 @@ class Agent final : public inspect::Subject {
   void recover(const Error& error) {
     dispatching_ = false;
     if (supervisor_.state() != State::kDone) return loop_.post([this, error] { fail(error); });
-    log::say_line(error.what());
-    if (status_ == 0) status_ = error.status();
-    finished_ = true;
+    ending_.abandon(error);
   }
 
   void kill_for(const char* why) {
@@ -252,6 +242,7 @@ class Agent final : public inspect::Subject {
 
   void set_suspended(bool suspended) {
     inspector_.set_paused(suspended);
+    if (timers_) timers_->set_paused(suspended);
     if (!suspended && !suspended_) return;
     suspended_ = suspended;
     // Ranks have no controlling terminal, and so would not heed SIGTSTP.
@@ -285,8 +276,9 @@ class Agent final : public inspect::Subject {
   void look_at_processes() {
     const State state = supervisor_.state();
     if (state != State::kRunning) inspector_.stop_watching();
-    if (state == State::kStopping && attempt_->groups_empty())
-      events_.emplace_back(event::GroupsEmpty{});
+    if (state == State::kStopping) {
+      if (const auto empty = attempt_->look_at_groups()) events_.emplace_back(*empty);
+    }
     if (state == State::kKilling && os::kill_children(spared()).empty() && attempt_->ranks_gone()) {
       events_.emplace_back(event::Cleared{});
     }
@@ -297,7 +289,10 @@ class Agent final : public inspect::Subject {
     tell_others(
         [this, attempt = membership_.attempt, raise] { cluster_->raise(attempt, raise.alarm); });
   }
-  void perform(const action::Note& note) { attempt_->note(note.why); }
+  void perform(const action::Note& note) {
+    if (supervise::is_impatient(note.why.cause)) ending_.hurry();
+    attempt_->note(note.why);
+  }
   void perform(const action::Forward& forward) {
     tell_others([this, forward] { inspector_.forward(forward.why); });
   }
@@ -310,7 +305,7 @@ class Agent final : public inspect::Subject {
 
   void perform(const action::SignalRanks& stop) {
     attempt_->begin_stop(stop.signal);
-    pass_on(stop.signal, &Attempt::signal);
+    pass_on(stop.signal, &Attempt::signal_stopped);
     attempt_->signal(SIGCONT);
     if (suspended_) set_suspended(false);
   }
@@ -355,10 +350,7 @@ class Agent final : public inspect::Subject {
     os::kill_children_and_wait(stuck_ ? Duration(10ms) : supervise::Supervisor::kKillLimit);
     relay_.close_all();
     if (exit.why) publisher_.overrule(*exit.why);
-    const std::string annotation = publisher_.announce(membership_.launcher == 0 || cut_off_);
-    if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
-    status_ = publisher_.write_reports();
-    hurried_ = supervise::was_told_to_end(publisher_.verdict());
+    ending_.publish(membership_.launcher == 0 || cut_off_);
     if (const auto limit = spec_.supervision.timeout) {
       tick_.start_at(born_ + *limit, [this] {
         interrupt({Cause::kTimeout, exit_status::kTimeLimit, "--timeout ran out"}, SIGTERM);
@@ -372,17 +364,9 @@ class Agent final : public inspect::Subject {
     } catch (const Error& error) {
       log::debug("cannot tell the other nodes: {}", error.what());
     }
-    if (!cluster_) return flush();
+    if (!cluster_) return ending_.flush();
     if (exit.why) cluster_->excuse(Error(exit.why->exit_code, exit.why->message));
-    cluster_->leave([this] { flush(); });
-  }
-
-  void flush() {
-    left_ = true;
-    relay_.flush(hurried_ ? std::optional(kFlushPatience) : std::nullopt, [this] {
-      finished_ = true;
-      loop_.stop();
-    });
+    cluster_->leave([this] { ending_.flush(); });
   }
 
   const Setup& setup_;
@@ -399,6 +383,7 @@ class Agent final : public inspect::Subject {
   os::Timer signal_skew_{loop_};
   SignalGate gate_;
   output::Relay relay_;
+  Ending ending_{loop_, relay_, publisher_};
   store::Server store_;
   payload::Payloads payloads_;
   Preparer preparer_;
@@ -414,15 +399,11 @@ class Agent final : public inspect::Subject {
   std::deque<supervise::Event> events_;
   std::vector<supervise::Alarm>
       early_alarms_;  ///< came while the preload server was still importing
-  int status_ = 0;
   bool dispatching_ = false;
   bool suspended_ = false;
   bool signalled_ = false;
   bool cut_off_ = false;  ///< no verdict will come from the cluster
   bool stuck_ = false;
-  bool hurried_ = false;
-  bool left_ = false;
-  bool finished_ = false;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "inspect/watchdog.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
+#include "os/wrappers.hpp"
 #include "topology/cgroup.hpp"
 
 namespace launch::agent {
@@ -109,6 +110,7 @@ void Attempt::adopt(Rank& rank, pid_t pid) {
   rank.live.pid = rank.result.pid = pid;
   rank.result.started_at = wall_time();
   ++running_;
+  occupied_.push_back(&rank);
   with_.reaper.watch(pid, [this, &rank](const os::Exit& exit) { on_exit(rank, exit); });
   if (with_.setup.spec.log_events) log::say("rank {} started, with pid {}", rank.live.rank, pid);
 }
@@ -142,7 +144,7 @@ void Attempt::gather_evidence(Rank& rank) {
 
 std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) const {
   std::optional<supervise::Complaint> complaint;
-  const output::Tail& tail = rank.live.output.err->tail();
+  const output::Tail tail = rank.live.output.tail();  // a wrapper may have joined the two streams
   if (auto found = supervise::find_complaint(tail.text())) {
     complaint = std::move(found->complaint);
     complaint->time = tail.time_at(found->offset);
@@ -153,7 +155,7 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
     // Its own stamp has whole seconds, so the file's is better where the two agree.
     if (recorded->time == 0 || std::abs(recorded->time - *written) < 2) recorded->time = *written;
     if (complaint && complaint->time > recorded->time - 2)
-      recorded->about_peer |= complaint->about_peer;
+      recorded->about_peer |= complaint->about_peer && !complaint->vague;
     complaint = std::move(recorded);
   } else if (complaint && wall_time() - complaint->time > kStaleComplaintSeconds) {
     return std::nullopt;
@@ -168,8 +170,10 @@ void Attempt::begin_stop(int signal) {
   if (stopped_at_) return;
   for (auto& rank : ranks_) {
     if (rank.live.pid == 0 || rank.live.status) continue;
-    rank.live.output.err->drain();  // so that what it has already said is dated before the stop
-    rank.result.told_to_stop = stopped_any_ = true;
+    // So that what it has already said is dated before the stop.
+    rank.live.output.out->drain();
+    rank.live.output.err->drain();
+    rank.result.told_to_stop = true;
   }
   stopped_at_ = wall_time();
 }
@@ -178,21 +182,29 @@ void Attempt::signal(int signal) const {
   for (const auto& rank : ranks_) os::signal_group(rank.live.pid, signal);
 }
 
+void Attempt::signal_stopped(int signal) const {
+  for (const auto& rank : ranks_) {
+    if (rank.result.told_to_stop) os::signal_group(rank.live.pid, signal);
+  }
+}
+
 void Attempt::notify(int signal) const {
   for (const auto& rank : live_ranks()) {
-    if (!rank.status) os::signal_descendant(rank.pid, signal);
+    if (!rank.status)
+      os::signal_descendant(os::find_catcher(rank.pid, signal).value_or(rank.pid), signal);
   }
 }
 
 // A shell dies of SIGTERM at once, while the trainer below it still saves its work: so the grace
 // covers the whole group. What an earlier casualty left behind has no such claim.
-bool Attempt::groups_empty() {
-  if (running_ > 0) return false;
-  for (; empty_groups_ < ranks_.size(); ++empty_groups_) {
-    const Rank& rank = ranks_[empty_groups_];
-    if ((rank.result.told_to_stop || !stopped_any_) && os::owns_group(rank.live.pid)) return false;
-  }
-  return true;
+std::optional<supervise::event::GroupsEmpty> Attempt::look_at_groups() {
+  if (running_ > 0) return std::nullopt;
+  std::erase_if(occupied_, [](const Rank* rank) { return !os::owns_group(rank->live.pid); });
+  if (occupied_.empty()) return supervise::event::GroupsEmpty{};
+  const auto stopped = [](const Rank* rank) { return rank->result.told_to_stop; };
+  if (std::any_of(occupied_.begin(), occupied_.end(), stopped) || std::exchange(lingering_, true))
+    return std::nullopt;
+  return supervise::event::GroupsEmpty{.helpers_left = true};
 }
 
 void Attempt::note(supervise::Interruption why) {
@@ -236,6 +248,8 @@ supervise::NodeResult Attempt::result() {
   for (auto& rank : ranks_) {
     if (rank.live.pid == 0) continue;
     if (!rank.live.status) rank.result.ended_at = wall_time();
+    // Its last words may have come after its exit, through a helper.
+    if (rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop) gather_evidence(rank);
     any_failed |= rank.result.status != 0;
     witnesses.push_back(&rank);
   }
@@ -258,10 +272,7 @@ supervise::NodeResult Attempt::result() {
     if (result.ranks.size() > kMostWitnesses) {
       if (entry.complaint) entry.complaint->error_file.clear();
     } else if (any_failed) {
-      const auto& [out, err] = rank->live.output;
-      entry.last_lines = supervise::last_lines(
-          out == err ? err->tail().text() : output::Tail::interleave(out->tail(), err->tail()),
-          kLastLines);
+      entry.last_lines = supervise::last_lines(rank->live.output.tail().text(), kLastLines);
     }
   }
   return result;

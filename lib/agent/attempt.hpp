@@ -13,7 +13,7 @@
 #include "inspect/subject.hpp"
 #include "os/children.hpp"
 #include "output/relay.hpp"
-#include "supervise/evidence.hpp"
+#include "supervise/supervisor.hpp"
 
 namespace launch::agent {
 
@@ -47,6 +47,10 @@ class Attempt {
   /// Signals each rank's process group.
   void signal(int signal) const;
 
+  /// The same, but spares what ranks that exited by themselves have left: a `tee` may still be
+  /// passing on their last words.
+  void signal_stopped(int signal) const;
+
   /// Signals the ranks alone: their workers and helpers would take SIGUSR1 for their own, or die of
   /// it.
   void notify(int signal) const;
@@ -54,8 +58,8 @@ class Attempt {
   /// Whether every rank has been reaped.
   bool ranks_gone() const { return running_ == 0; }
 
-  /// Whether the process groups that have a claim to more time are empty too.
-  bool groups_empty();
+  /// Tells, once each, when the groups of the ranks that we stopped are empty, and when all are.
+  std::optional<supervise::event::GroupsEmpty> look_at_groups();
 
   /// Fills in when and where, and which ranks an --exit-timeout is about.
   void note(supervise::Interruption why);
@@ -86,9 +90,9 @@ class Attempt {
   os::Fd no_input_;
   std::vector<Rank> ranks_;
   int running_ = 0;
-  std::size_t empty_groups_ = 0;  ///< how many of the first ranks' groups need no more looks
+  std::vector<const Rank*> occupied_;  ///< whose groups had members at the last look
+  bool lingering_ = false;
   std::optional<double> stopped_at_;
-  bool stopped_any_ = false;
   std::set<int> signals_sent_;
   std::vector<supervise::Interruption> interruptions_;
   std::optional<inspect::Memory> memory_;

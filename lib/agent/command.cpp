@@ -82,8 +82,7 @@ job::Command resolve_command(const job::ProgramSpec& program, const Environment&
   const bool search = program.no_python || (!os::exists(name) && !name.ends_with(".py"));
   const auto found = search ? on_path(name, env) : std::nullopt;
   const std::string path = found.value_or(name);
-  if (!program.no_python && !found && !runs_directly(path))
-    return python(Kind::kScript, program, path, env);
+  if (!program.no_python && !runs_directly(path)) return python(Kind::kScript, program, path, env);
   check_executable(path);
   return {Kind::kExecutable, path, {name}};
 }

@@ -26,6 +26,8 @@ void pass_on(const os::Fd& socket, int signal) {
 
 // Returns once we are continued.
 void suspend_self(const siginfo_t& cause) {
+  sigset_t pending;
+  if (::sigpending(&pending) == 0 && sigismember(&pending, SIGCONT) == 1) return;  // already over
   if (cause.si_code != SI_KERNEL) {
     ::raise(SIGSTOP);
     return;

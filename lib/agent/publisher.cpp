@@ -1,6 +1,7 @@
 #include "agent/publisher.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -28,7 +29,7 @@ Publisher::Publisher(const job::JobSpec& spec, const Environment& env)
 }
 
 void Publisher::record(const supervise::Verdict& verdict) {
-  outcome_.last = verdict;
+  restarts_before_ = std::exchange(outcome_.last, verdict).ledger.restarts;
   if (verdict.restart && verdict.root_cause) {
     log::say_line(report::restart_line(verdict, spec_.supervision.restarts.max_restarts));
   }
@@ -42,9 +43,14 @@ void Publisher::overrule(const supervise::Interruption& why) {
   supervise::NodeResult result{.interruptions = {why}};
   if (why.host.empty()) result.interruptions[0].host = os::host_name();
   auto& last = outcome_.last;
-  // A restart that was announced but never began does not count.
-  if (last.restart) last.ranks.clear();
-  last.root_cause = supervise::judge({result}, {}, {}).root_cause;
+  auto cause = supervise::judge({result}, {}, {}).root_cause;
+  if (std::exchange(last.restart, false)) {
+    // A restart that was announced but never began does not count.
+    last.ledger.restarts = restarts_before_;
+    last.ranks.clear();
+    if (last.root_cause) cause->detail = "the last attempt: " + last.root_cause->headline + "\n";
+  }
+  last.root_cause = std::move(cause);
   last.exit_code = why.exit_code;
 }
 
@@ -69,12 +75,16 @@ std::string Publisher::announce(bool first_node) const {
   return report::github_annotation(verdict);
 }
 
-int Publisher::write_reports() {
+int Publisher::write_reports(const Print& print) {
   outcome_.ended_at = wall_time();
   int status = outcome_.last.exit_code;
   const auto write = [&](const std::optional<std::string>& path, auto render) {
     try {
-      if (path) os::replace_file(*path, render(outcome_));
+      if (print && (path == "/dev/stdout" || path == "/dev/stderr")) {
+        print(path == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO, render(outcome_));
+      } else if (path) {
+        os::replace_file(*path, render(outcome_));
+      }
     } catch (const Error& error) {
       log::say_line(error.what());
       if (status == 0) status = error.status();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "base/environment.hpp"
@@ -27,7 +28,9 @@ class Publisher {
   std::string announce(bool first_node) const;
 
   /// Returns the exit status, which is not 0 if a report could not be written.
-  int write_reports();
+  /// Reports for the console go to `print`, if given, to take their turn behind the ranks' output.
+  using Print = std::function<void(int fd, const std::string&)>;
+  int write_reports(const Print& print = {});
 
   const supervise::Verdict& verdict() const { return outcome_.last; }
 
@@ -35,6 +38,7 @@ class Publisher {
   const job::JobSpec& spec_;
   const Environment& env_;
   report::Outcome outcome_;
+  int restarts_before_ = 0;
 };
 
 }  // namespace launch::agent

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <utility>
 
 #include "base/format.hpp"
@@ -28,7 +29,7 @@ std::optional<Duration> parse_duration(std::string_view text) {
 std::string format_duration(Duration duration) {
   const auto ms = std::chrono::round<std::chrono::milliseconds>(duration).count();
   if (ms > 0 && ms < 1000) return sformat("{}ms", ms);
-  if (ms < 60'000) return sformat("{:.3g}s", static_cast<double>((ms + 50) / 100 * 100) / 1000);
+  if (ms < 60'000) return sformat("{:.3g}s", std::round(static_cast<double>(ms) / 100) / 10);
   const auto seconds = (ms + 500) / 1000;
   const auto pair = [](auto major, char major_unit, auto minor, char minor_unit) {
     return sformat("{}{}", major, major_unit) + (minor ? sformat("{}{}", minor, minor_unit) : "");

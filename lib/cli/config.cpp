@@ -92,7 +92,7 @@ class EntryReader final : public Json::json_sax_t {
     return usage_error("{}:{}: {}", file_name_, line(), cause);
   }
 
-  const std::string& checked(const std::string& text) {
+  std::string checked(const std::string& text) {
     if (text.find('\0') != std::string::npos) throw error("a program cannot be given \\u0000");
     return text;
   }

@@ -30,8 +30,17 @@ std::string subject_of(const Setting& setting) {
   return subject + " " + (subject == "payload" ? upper(name) : name);
 }
 
+// No shell has expanded a tilde that stands in a job file, or after "=".
+std::string with_home(const Setting& setting, const Environment& env) {
+  const bool path = setting.option->value == "FILE" || setting.option->value == "DIR";
+  const auto home =
+      path && setting.value.starts_with("~/") ? lookup_filled(env, "HOME") : std::nullopt;
+  return home ? *home + setting.value.substr(1) : setting.value;
+}
+
 // Layers come strongest first. A value that is overridden is never read, so it cannot be wrong.
-std::set<std::string> apply_layers(const std::vector<Layer>& layers, job::JobSpec& spec) {
+std::set<std::string> apply_layers(const std::vector<Layer>& layers, const Environment& env,
+                                   job::JobSpec& spec) {
   std::map<std::string, const Layer*> decided_by;
   std::set<std::string> given;
   for (const auto& layer : layers) {
@@ -39,7 +48,7 @@ std::set<std::string> apply_layers(const std::vector<Layer>& layers, job::JobSpe
       if (decided_by.emplace(subject_of(setting), &layer).first->second != &layer) continue;
       given.emplace(setting.option->name);
       try {
-        if (setting.option->apply != nullptr) setting.option->apply(spec, setting.value);
+        if (setting.option->apply != nullptr) setting.option->apply(spec, with_home(setting, env));
       } catch (const Error& error) {
         throw usage_error("{}: {}", setting.origin, error.what());
       }
@@ -63,12 +72,14 @@ Invocation parse(const std::vector<std::string>& args, const Environment& env,
     return {.text = generate(kinds.back())};
 
   std::vector<Layer> layers{flags, read_variables(env)};
-  const auto files = values_of(flags, "config");
+  auto files = values_of(flags, "config");
+  if (const auto named = lookup_filled(env, "PET_CONFIG"); named && files.empty())
+    files.push_back(*named);
   for (auto file = files.rbegin(); file != files.rend(); ++file) {
     layers.push_back(read_config(read_file(*file, kMaxConfigSize + 1), *file));
   }
   job::JobSpec spec;
-  const auto given = apply_layers(layers, spec);
+  const auto given = apply_layers(layers, env, spec);
   spec.output.prefix_template = lookup_filled(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
   apply_scheduler(spec, given, env);
   job::validate(spec);

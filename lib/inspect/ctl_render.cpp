@@ -32,6 +32,11 @@ void sort_by_rank(std::vector<RankStatus>& ranks) {
             [](const auto& a, const auto& b) { return a.rank < b.rank; });
 }
 
+auto concern(const RankStatus& rank) {
+  const bool live = !rank.state.starts_with("exited");
+  return std::tuple(rank.state == "stopped", live, rank.silent_for.value_or(Duration::max()));
+}
+
 // Names in a cluster differ at the end of their first label.
 std::string short_host(const std::string& host) {
   constexpr std::size_t kWidth = 10;
@@ -71,11 +76,10 @@ std::string status_table(Gathered<RankStatus> status, std::size_t most_lines) {
   auto& ranks = status.items;
   std::string footer = silent_line(status.silent_hosts);
   if (ranks.size() + 2 > most_lines) {
-    std::stable_sort(ranks.begin(), ranks.end(), [](const auto& a, const auto& b) {
-      return std::pair(a.state == "stopped", a.silent_for) >
-             std::pair(b.state == "stopped", b.silent_for);
-    });
-    footer += sformat("and {} more, with more recent progress\n", ranks.size() - (most_lines - 3));
+    std::stable_sort(ranks.begin(), ranks.end(),
+                     [](const auto& a, const auto& b) { return concern(a) > concern(b); });
+    footer +=
+        sformat("and {} more, none of them quiet for longer\n", ranks.size() - (most_lines - 3));
     ranks.resize(most_lines - 3);
   }
   sort_by_rank(ranks);

@@ -45,6 +45,15 @@ FileTimers::~FileTimers() {
   ::unlink(path_.c_str());
 }
 
+void FileTimers::set_paused(bool paused) {
+  read();
+  if (paused_at_) {
+    for (auto& entry : deadlines_) entry.second.time += wall_time() - *paused_at_;
+  }
+  paused_at_ = paused ? std::optional(wall_time()) : std::nullopt;
+  expire();
+}
+
 void FileTimers::clear() {
   read();
   deadlines_.clear();
@@ -73,6 +82,7 @@ void FileTimers::take_request(std::string_view line) {
 }
 
 void FileTimers::expire() {
+  if (paused_at_) return;
   read();  // a release may be waiting
   const double now = wall_time();
   double next = now + to_seconds(kLongestDuration);

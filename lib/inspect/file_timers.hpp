@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -25,6 +26,9 @@ class FileTimers {
 
   const std::string& path() const { return path_; }
 
+  /// Time in which the ranks are suspended does not count.
+  void set_paused(bool paused);
+
   /// Forgets the timers of an attempt that is over.
   void clear();
 
@@ -44,6 +48,7 @@ class FileTimers {
   os::Watch watch_;
   os::Timer timer_;
   std::string input_;
+  std::optional<double> paused_at_;
   std::map<std::pair<pid_t, std::string>, Deadline> deadlines_;
 };
 

@@ -108,7 +108,11 @@ void Inspector::answer(const std::string& question, const Reply& reply) {
     case Kind::kStatus:
       return measure_ranks(reply);
     case Kind::kStacks:
-      return collector_.collect([reply](const auto& stacks) { reply(rpc::pack(stacks)); });
+      return collector_.collect(
+          [reply, beating = watchdog_.beating_ranks()](std::vector<RankStack> stacks) {
+            for (auto& stack : stacks) stack.beating = beating.contains(stack.rank);
+            reply(rpc::pack(stacks));
+          });
     case Kind::kSignal:
       return reply(rpc::pack(signal_ranks(asked)));
     case Kind::kSilence:

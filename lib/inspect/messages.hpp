@@ -76,7 +76,9 @@ struct RankStack {
   std::string wait_channel;
   std::vector<Frame> frames;  ///< of the main thread, innermost first; empty if it is not Python
 
-  void fields(auto& each) { each(rank, host, state, wait_channel, frames); }
+  bool beating = false;  ///< its heartbeat is fresh, which clears it
+
+  void fields(auto& each) { each(rank, host, state, wait_channel, frames, beating); }
 };
 
 /// The answers of all launchers, joined.

@@ -15,6 +15,7 @@
 #include "os/procfs.hpp"
 #include "os/self.hpp"
 #include "os/spawn.hpp"
+#include "os/wrappers.hpp"
 
 namespace launch::inspect {
 namespace {
@@ -22,16 +23,6 @@ namespace {
 constexpr int kSpiesAtOnce = 8;
 constexpr Duration kQuiet = 50ms;
 
-// Behind a shell script, the Python process is further down.
-std::optional<pid_t> find_hooked(pid_t rank) {
-  if (os::catches_signal(rank, stack_signal())) return rank;
-  for (const pid_t pid : os::descendants_of(rank)) {
-    if (os::catches_signal(pid, stack_signal())) return pid;
-  }
-  return std::nullopt;
-}
-
-// The dump goes to the process's standard error, so a process that redirected that is left alone.
 bool writes_to(pid_t pid, const output::Stream& stream) {
   struct stat ours{};
   struct stat theirs{};
@@ -40,6 +31,16 @@ bool writes_to(pid_t pid, const output::Stream& stream) {
   return (terminal ? ::stat(slave.data(), &ours) : ::fstat(stream.fd(), &ours)) == 0 &&
          ::stat(sformat("/proc/{}/fd/2", pid).c_str(), &theirs) == 0 &&
          ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+}
+
+// A dump goes to the process's standard error. A pipe that is not ours is taken for the usual
+// `2>&1 | tee`; a file would never bring it to us.
+output::Stream* stream_of(pid_t pid, const output::RankOutput& output) {
+  if (writes_to(pid, *output.err)) return output.err;
+  struct stat info{};
+  const bool piped =
+      ::stat(sformat("/proc/{}/fd/2", pid).c_str(), &info) == 0 && S_ISFIFO(info.st_mode);
+  return piped || writes_to(pid, *output.out) ? output.out : nullptr;
 }
 
 }  // namespace
@@ -59,14 +60,17 @@ void StackCollector::collect(Done done) {
   if (waiting_.size() > 1) return;
   for (const auto& rank : subject_.live_ranks()) {
     if (rank.status) continue;
-    const auto hooked = find_hooked(rank.pid);
-    const pid_t pid = hooked.value_or(rank.pid);
-    const char state = os::process_info(pid).value_or(os::ProcessInfo()).state;
-    const bool can_answer =
-        hooked && (state == 'R' || state == 'S') && writes_to(pid, *rank.output.err);
-    targets_.push_back({.stack = {rank.rank, os::host_name(), state, os::wait_channel(pid)},
-                        .pid = pid,
-                        .stream = can_answer ? rank.output.err : nullptr});
+    pid_t pid = os::find_worker(rank.pid);
+    const auto state_of = [](pid_t one) {
+      return os::process_info(one).value_or(os::ProcessInfo()).state;
+    };
+    if (pid == rank.pid && state_of(pid) != 'T')
+      pid = os::find_catcher(pid, stack_signal()).value_or(pid);
+    const char state = state_of(pid);
+    targets_.push_back(
+        {.stack = {rank.rank, os::host_name(), state, os::wait_channel(pid)},
+         .pid = pid,
+         .stream = state == 'R' || state == 'S' ? stream_of(pid, rank.output) : nullptr});
   }
   spy_ = find_spy();
   next_to_spy_ = 0;

@@ -70,7 +70,7 @@ std::string sentence_of(const std::vector<StackGroup>& groups) {
 }
 
 auto suspicion(const StackGroup& group) {
-  return std::tuple(!group.stopped, group.waits_for_peers, group.ranks.size());
+  return std::tuple(!group.stopped, group.stack.beating, group.waits_for_peers, group.ranks.size());
 }
 
 }  // namespace
@@ -82,6 +82,7 @@ Diagnosis diagnose(const std::vector<RankStack>& stacks) {
   for (const auto& stack : stacks) {
     const bool stopped = stack.state == 'T' || stack.state == 't';
     std::string key = stack.frames.empty() || stopped ? stack.state + stack.wait_channel : "";
+    if (stack.beating) key += '+';
     for (const auto& frame : stack.frames) key += sformat("\n{}:{}", frame.file, frame.line);
     const auto [entry, fresh] = index.emplace(key, groups.size());
     if (fresh) {

@@ -65,7 +65,21 @@ std::optional<TimePoint> Watchdog::last_progress(const LiveRank& rank) {
   return std::max(rank.output.out->last_output(), rank.output.err->last_output());
 }
 
+std::set<int> Watchdog::beating_ranks() {
+  std::set<int> beating;
+  for (const auto& rank : subject_.live_ranks()) {
+    const auto beat = last_beat(rank);
+    if (beat && Clock::now() - *beat < *spec_.hang_timeout / 2) beating.insert(rank.rank);
+  }
+  return beating;
+}
+
 supervise::Due Watchdog::due() {
+  // A rank that waits for our reader is not hanging, and neither are those that wait for it.
+  for (const auto& rank : subject_.live_ranks()) {
+    excused_at_ =
+        std::max({excused_at_, rank.output.out->last_stall(), rank.output.err->last_stall()});
+  }
   const auto since_excuse = [this](std::optional<TimePoint> time) {
     return time ? std::optional(std::max(*time, excused_at_)) : time;
   };

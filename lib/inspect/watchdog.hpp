@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "inspect/subject.hpp"
@@ -34,6 +35,9 @@ class Watchdog {
 
   /// Looks again; whether the limit has passed all the same.
   bool overdue();
+
+  /// Those whose last heartbeat is well within the limit.
+  std::set<int> beating_ranks();
 
   /// The latest sign from this rank.
   std::optional<TimePoint> last_progress(const LiveRank& rank);

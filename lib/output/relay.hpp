@@ -23,6 +23,10 @@ constexpr const char* kNoLogs = "/dev/null";
 struct RankOutput {
   Stream* out = nullptr;
   Stream* err = nullptr;  ///< the same as `out` where both go one way, which keeps their order
+
+  Tail tail() const {
+    return out == err ? out->tail() : Tail::interleave(out->tail(), err->tail());
+  }
 };
 
 /// What the rank writes to. Close these once it has started.

@@ -43,9 +43,15 @@ Stream::~Stream() {
 
 void Stream::resume() {
   if (!paused_ || !input_ || congested()) return;
+  last_stall_ = last_stall();
   paused_ = false;
   last_output_ = Clock::now();
   watch_->when_readable([this] { read_more(); });
+}
+
+TimePoint Stream::last_stall() const {
+  const TimePoint now = Clock::now();
+  return paused_ && now - last_output_.value_or(TimePoint()) > 100ms ? now : last_stall_;
 }
 
 void Stream::drain() {

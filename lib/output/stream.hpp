@@ -52,6 +52,9 @@ class Stream {
   const Tail& tail() const { return tail_; }
   std::optional<TimePoint> last_output() const { return paused_ ? Clock::now() : last_output_; }
 
+  /// When a congested destination last kept the rank waiting for long.
+  TimePoint last_stall() const;
+
  private:
   std::size_t read_once();
   void read_more();
@@ -69,6 +72,7 @@ class Stream {
   std::string unfiltered_;  ///< the start of a line that the filters have yet to see
   std::optional<std::string> capture_;
   std::optional<TimePoint> last_output_;
+  TimePoint last_stall_;
   int reads_in_a_rush_ = 0;
   bool enlarged_ = false;
   bool paused_ = false;

@@ -1,9 +1,5 @@
 #include "output/tail.hpp"
 
-#include <algorithm>
-#include <utility>
-#include <vector>
-
 namespace launch::output {
 
 void Tail::append(std::string_view bytes, double time) {
@@ -35,23 +31,21 @@ double Tail::time_at(std::size_t offset) const {
   return 0;
 }
 
-std::string Tail::interleave(const Tail& a, const Tail& b) {
-  std::vector<std::pair<double, std::string>> runs;
+Tail Tail::interleave(const Tail& a, const Tail& b) {
+  Tail both;
   for (const Tail* tail : {&a, &b}) {
-    bool open = false;
+    std::list<Piece> runs;  // each of whole lines
     for (const auto& piece : tail->pieces_) {
-      if (!open) runs.emplace_back();
-      runs.back().first = piece.time;
-      runs.back().second += piece.bytes;
-      open = !piece.bytes.ends_with('\n');
+      if (runs.empty() || runs.back().bytes.ends_with('\n')) runs.emplace_back();
+      runs.back().time = piece.time;
+      runs.back().bytes += piece.bytes;
     }
-    if (open) runs.back().second += '\n';
+    if (!runs.empty() && !runs.back().bytes.ends_with('\n')) runs.back().bytes += '\n';
+    both.pieces_.splice(both.pieces_.end(), runs);
   }
-  std::stable_sort(runs.begin(), runs.end(),
-                   [](const auto& x, const auto& y) { return x.first < y.first; });
-  std::string text;
-  for (const auto& run : runs) text += run.second;
-  return text;
+  both.pieces_.sort([](const Piece& x, const Piece& y) { return x.time < y.time; });
+  both.size_ = both.text().size();
+  return both;
 }
 
 }  // namespace launch::output

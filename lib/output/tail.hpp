@@ -20,8 +20,8 @@ class Tail {
   /// When the byte at `offset` of `text()` arrived.
   double time_at(std::size_t offset) const;
 
-  /// The text of two streams in the order in which their lines arrived.
-  static std::string interleave(const Tail& a, const Tail& b);
+  /// Two streams as one, in the order in which their lines arrived.
+  static Tail interleave(const Tail& a, const Tail& b);
 
  private:
   struct Piece {

@@ -36,12 +36,16 @@ Environment torchrun_variables(const job::JobSpec& spec, const job::Membership& 
   };
 }
 
-std::string expand(std::string_view text, int local_rank, std::optional<int> rank) {
-  return substitute(text, [&](std::string_view name) -> std::optional<std::string> {
-    if (name == "local_rank") return std::to_string(local_rank);
-    if (name == "rank" && rank) return std::to_string(*rank);
-    return std::nullopt;
+std::string expand_argument(std::string_view text, int local_rank) {
+  return substitute(text, [&](std::string_view name) {
+    return name == "local_rank" ? std::optional(std::to_string(local_rank)) : std::nullopt;
   });
+}
+
+// Only the forms with braces: a value may be a password, with any number of dollar signs.
+std::string expand_value(std::string_view text, const RankPlan& rank) {
+  return replace_all(replace_all(text, "${rank}", std::to_string(rank.rank)), "${local_rank}",
+                     std::to_string(rank.seat.local_rank));
 }
 
 }  // namespace
@@ -55,7 +59,7 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
                   .seat = seat,
                   .argv = command.head};
     for (const auto& arg : spec.program.args)
-      rank.argv.push_back(expand(arg, seat.local_rank, std::nullopt));
+      rank.argv.push_back(expand_argument(arg, seat.local_rank));
 
     rank.env = torchrun_variables(spec, membership, placement, rank);
     Environment users;
@@ -64,7 +68,7 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
         throw usage_error(
             "--env cannot set {}, by which the ranks find each other; use the option for it", name);
       }
-      users[name] = expand(value, seat.local_rank, rank.rank);
+      users[name] = expand_value(value, rank);
     }
     // Each adds only what those before it left open. The seat has already given way to the user's
     // own thread counts, and narrows the user's list of GPUs.

@@ -58,8 +58,7 @@ const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdi
   if (verdict.root_cause && verdict.root_cause->rank == rank.rank) return "failed";
   const auto fate = supervise::fate_of(rank);
   if (fate == supervise::Fate::kVictim) return "victim";
-  if (rank.told_to_stop && (rank.killed_by_us || !rank.complaint || rank.status == 0))
-    return "stopped";
+  if (rank.told_to_stop) return "stopped";
   return fate == supervise::Fate::kSuccess ? "ok" : "failed";
 }
 
@@ -85,7 +84,8 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   if (from_end) std::reverse(detail.begin(), detail.end());
   for (const auto& text : detail) {
     const std::string line = "  " + shorten(text, kLongestLine);
-    if ((rows += rows_of(line)) > kRows) break;
+    rows += rows_of(line);
+    if (rows > kRows) break;
     lines.insert(from_end ? lines.begin() + 1 : lines.end(), line);
   }
   lines.insert(lines.end(), closing.begin(), closing.end());
@@ -94,7 +94,9 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {
   const auto& cause = *verdict.root_cause;
-  const std::string what = shorten(cause.headline, 2 * kColumns);
+  std::string what = shorten(cause.headline, 2 * kColumns);
+  if (cause.reason == "hang" && contains(cause.headline, "hangs"))
+    what += sformat(" ({})", cause.detail.substr(0, cause.detail.find('\n')));
   if (cause.reason.starts_with("node_") || cause.reason == "restart_requested")
     return what + "; restarting";
   const std::string wait =

@@ -1,7 +1,6 @@
 #include "store/protocol.hpp"
 
 #include <array>
-#include <cstring>
 
 namespace launch::store {
 namespace {
@@ -16,7 +15,7 @@ constexpr std::array<std::string_view, 19> kShapes{"u",  "kv", "kvv", "k",  "ki"
 template <typename Number>
 bool peek(std::string_view input, Number& number) {
   if (input.size() < sizeof number) return false;
-  std::memcpy(&number, input.data(), sizeof number);
+  input.copy(reinterpret_cast<char*>(&number), sizeof number);
   return true;
 }
 

@@ -11,6 +11,9 @@
 namespace launch::supervise {
 namespace {
 
+// How long before its peers fall a culprit may have spoken.
+constexpr double kLeadSeconds = 3;
+
 using Ranks = std::vector<const RankResult*>;
 
 bool complaint_explains(const RankResult& rank) {
@@ -45,7 +48,7 @@ Blame name(const RankResult& rank, const char* reason, const std::string& what, 
 }
 
 Blame name_culprit(const RankResult& rank) {
-  const int status = rank.killed_by_us ? 1 : rank.status.value_or(1);
+  const int status = rank.status.value_or(1);
   if (!rank.out_of_memory.empty()) {
     return name(rank, "out_of_memory", "ran out of memory: " + rank.out_of_memory, status);
   }
@@ -54,7 +57,7 @@ Blame name_culprit(const RankResult& rank) {
   }
   const std::string killed = "was killed by " + signal_name(rank.signal);
   if (complaint_explains(rank)) {
-    const std::string how = rank.killed_by_us || !rank.status ? "failed"
+    const std::string how = rank.told_to_stop || !rank.status ? "failed"
                             : rank.signal != 0                ? killed
                                                               : sformat("exited {}", status);
     Blame blame = name(rank, "exception", how + ": " + rank.complaint->message, status);
@@ -70,8 +73,9 @@ Blame name_culprit(const RankResult& rank) {
 Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks) {
   const Ranks left = earliest_first(
       ranks, [&](const RankResult& rank) { return rank.status == 0 && !rank.told_to_stop; });
-  const Ranks silent = earliest_first(
-      ranks, [](const RankResult& rank) { return rank.told_to_stop && !rank.complaint; });
+  const Ranks silent = earliest_first(ranks, [](const RankResult& rank) {
+    return rank.told_to_stop && !(rank.complaint && rank.complaint->about_peer);
+  });
   const Ranks& suspects = left.empty() ? silent : left;
   const int status = victim.status.value_or(1);
   Blame blame = name_culprit(victim);
@@ -100,24 +104,29 @@ Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks)
 }  // namespace
 
 std::optional<Blame> blame(const std::vector<RankResult>& ranks) {
-  // A rank that we stopped has a complaint only if it made it before then.
-  const Ranks culprits = earliest_first(ranks, [](const RankResult& rank) {
-    return rank.status && fate_of(rank) == Fate::kFailure && !rank.killed_by_us &&
-           (!rank.told_to_stop || rank.complaint);
-  });
-  if (!culprits.empty()) return name_culprit(*culprits[0]);
-
-  const Ranks victims = earliest_first(ranks, [](const RankResult& rank) {
-    return !rank.told_to_stop && fate_of(rank) == Fate::kVictim;
-  });
+  const auto fell = [&](Fate fate) {
+    return earliest_first(ranks, [&](const RankResult& rank) {
+      return rank.status && !rank.told_to_stop && fate_of(rank) == fate;
+    });
+  };
+  if (const Ranks culprits = fell(Fate::kFailure); !culprits.empty())
+    return name_culprit(*culprits[0]);
+  const Ranks victims = fell(Fate::kVictim);
   if (victims.empty()) return std::nullopt;
+  if (ranks.size() == 1) return name_culprit(*victims[0]);
 
-  const Ranks cut_short = earliest_first(ranks, [](const RankResult& rank) {
-    return rank.told_to_stop && rank.complaint && !rank.complaint->about_peer;
+  // A rank that we stopped has a complaint only if it made it before then. It may have lived with
+  // that error, so it counts only if it came about when the others fell.
+  const Ranks cut_short = earliest_first(ranks, [&](const RankResult& rank) {
+    return rank.told_to_stop && rank.complaint && !rank.complaint->about_peer &&
+           rank.complaint->time > failure_time(*victims[0]) - kLeadSeconds;
   });
-  if (cut_short.empty()) return infer_from(*victims[0], ranks);
-  Blame found = name_culprit(*cut_short[0]);
-  if (found.exit_code == 0) found.exit_code = 1;
+  const auto vague = std::find_if(victims.begin(), victims.end(),
+                                  [](auto* rank) { return rank->complaint->vague; });
+  if (cut_short.empty() && vague == victims.end()) return infer_from(*victims[0], ranks);
+  Blame found = name_culprit(cut_short.empty() ? **vague : *cut_short[0]);
+  if (!cut_short.empty()) found.exit_code = 1;
+  found.cause.certain = found.firsthand = false;
   return found;
 }
 

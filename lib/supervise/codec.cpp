@@ -12,7 +12,7 @@ using Json = nlohmann::json;
 // Each type is a list of its fields, named once here for both directions.
 template <typename Visit>
 void fields(Complaint& it, const Visit& visit) {
-  visit(it.message, it.time, it.about_peer, it.error_file);
+  visit(it.message, it.time, it.about_peer, it.vague, it.error_file);
 }
 template <typename Visit>
 void fields(RankResult& it, const Visit& visit) {

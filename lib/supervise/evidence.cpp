@@ -12,8 +12,8 @@
 namespace launch::supervise {
 namespace {
 
-// An error further from the end was one that the rank survived. NCCL prints about 30 frames.
-constexpr std::size_t kLinesAfterError = 50;
+// An error with more ordinary lines after it was one that the rank survived.
+constexpr std::size_t kLinesAfterError = 12;
 constexpr std::size_t kLongestMessage = 500;
 
 struct Line {
@@ -26,6 +26,11 @@ bool mentions(std::string_view text, std::initializer_list<std::string_view> phr
                      [&](std::string_view phrase) { return contains(text, phrase); });
 }
 
+bool names_collectives(std::string_view line) {
+  return mentions(lower(line), {"gloo", "nccl", "c10d", "tcpstore", "torch.distributed.",
+                                "closed by peer", "collective operation", "monitoredbarrier"});
+}
+
 bool is_about_peer(std::string_view line) {
   const std::string text = lower(line);
   if (mentions(text, {"closed by peer", "reset by peer", "remote process exited", "ncclremoteerror",
@@ -33,10 +38,10 @@ bool is_about_peer(std::string_view line) {
                       "failed to pass monitoredbarrier"})) {
     return true;
   }
-  return mentions(text, {"gloo", "nccl", "c10d", "tcpstore", "torch.distributed."}) &&
-         mentions(text, {"timed out", "timeout", "broken pipe", "connection refused", "was aborted",
-                         "failed to recv", "socket closed", "read error", "pair closure",
-                         "connectfullmesh"});
+  return names_collectives(line) &&
+         mentions(text, {"timed out", "wait timeout", "socket timeout", "broken pipe",
+                         "connection refused", "was aborted", "failed to recv", "socket closed",
+                         "read error", "pair closure", "connectfullmesh"});
 }
 
 // Drops what a redraw overwrote, and the "[rank2]: " with which torch marks a traceback.
@@ -67,7 +72,7 @@ std::vector<Line> lines_of(std::string_view output) {
 }
 
 bool is_indented(const Line& line) {
-  return line.text.starts_with(' ');
+  return line.text.starts_with(' ') || line.text.starts_with('\t');
 }
 
 // "pkg.SomeError: text", or a bare "KeyboardInterrupt".
@@ -87,13 +92,13 @@ bool is_error_line(const std::vector<Line>& lines, std::size_t at) {
   bool has_frames = false;
   while (at > 0 && is_indented(lines[at - 1]))
     has_frames |= lines[--at].text.starts_with("  File \"");
-  // Python prints errors in destructors, and carries on.
-  const bool ignored = at > 1 && lines[at - 2].text.starts_with("Exception ignored");
-  return has_frames && !ignored;
+  return has_frames;
 }
 
 // The first line of the chain of tracebacks that ends at `at`.
 std::size_t chain_start(const std::vector<Line>& lines, std::size_t at) {
+  // Without frames above it, as a C++ error has none, the line stands alone.
+  if (at == 0 || !is_indented(lines[at - 1])) return at;
   for (std::size_t i = at; i-- > 0;) {
     if (!lines[i].text.starts_with("Traceback (most recent call last)")) continue;
     at = i;
@@ -110,29 +115,58 @@ std::string one_line(std::string_view text) {
   return shorten(printable(text.substr(0, text.find('\n'))), kLongestMessage);
 }
 
+// Not what libraries print while a process goes down.
+bool is_ordinary(const Line& line) {
+  const std::string_view text = line.text;
+  return !is_indented(line) &&
+         !mentions(text.substr(0, 24), {"wandb:", "[W", "[E", "frame #", "Exception "}) &&
+         !contains(text, "Warning: ");
+}
+
+// The error on line `at`, judged by the lines from `first` to before `end`.
+Finding finding(const std::vector<Line>& lines, std::size_t at, std::size_t first,
+                std::size_t end) {
+  Complaint complaint{.message = one_line(lines[at].text)};
+  bool of_collectives = false;
+  for (std::size_t i = first; i < end; ++i) {
+    // Frames and source code mention time-outs and backends without meaning anything by it.
+    if (is_indented(lines[i]) && i != at) continue;
+    if (i > at && lines[i].text.starts_with("Traceback")) break;
+    complaint.about_peer |= is_about_peer(lines[i].text);
+    of_collectives |= names_collectives(lines[i].text);
+  }
+  complaint.vague = complaint.about_peer && !of_collectives;
+  return {std::move(complaint), lines[at].offset};
+}
+
 }  // namespace
 
 std::optional<Finding> find_complaint(std::string_view output) {
   const auto lines = lines_of(output);
-  const auto from_end = [&](std::size_t count) {
-    return lines.size() - std::min(lines.size(), count);
-  };
-  const auto blames_peer = [](const Line& line) {
-    const bool source_code = line.text.starts_with("    ");
-    return !source_code && is_about_peer(line.text);
-  };
-  for (std::size_t at = lines.size(); at-- > from_end(kLinesAfterError);) {
-    if (!is_error_line(lines, at)) continue;
+  std::optional<Finding> of_a_thread;
+  std::size_t ordinary_lines = 0;
+  for (std::size_t at = lines.size(); at-- > 0;) {
+    if (!is_error_line(lines, at)) {
+      ordinary_lines += is_ordinary(lines[at]) ? 1 : 0;
+      continue;
+    }
+    const std::size_t start = chain_start(lines, at);
     // A message may take a few lines, and a wrapper may have raised its own error from the peer's.
-    const bool about_peer =
-        std::any_of(lines.begin() + chain_start(lines, at),
-                    lines.begin() + std::min(lines.size(), at + 4), blames_peer);
-    return Finding{{.message = one_line(lines[at].text), .about_peer = about_peer},
-                   lines[at].offset};
+    Finding found = finding(lines, at, start, std::min(lines.size(), at + 4));
+    // Nobody survives the loss of a peer, however much is printed on the way out.
+    if (ordinary_lines > kLinesAfterError && (!found.complaint.about_peer || found.complaint.vague))
+      break;
+    // Python prints the errors of destructors and threads, and carries on.
+    const std::string_view heading = start > 0 ? std::string_view(lines[start - 1].text) : "";
+    const bool in_thread =
+        heading.starts_with("Exception in thread") || heading.starts_with("Process ");
+    if (!in_thread && !heading.starts_with("Exception ignored")) return found;
+    if (in_thread) of_a_thread = std::move(found);
+    at = start;
   }
-  for (std::size_t at = lines.size(); at-- > from_end(3);) {
-    if (!blames_peer(lines[at])) continue;
-    return Finding{{.message = one_line(lines[at].text), .about_peer = true}, lines[at].offset};
+  if (of_a_thread) return of_a_thread;
+  for (std::size_t at = lines.size(); at-- > 0 && at + 3 >= lines.size();) {
+    if (Finding found = finding(lines, at, at, at + 1); found.complaint.about_peer) return found;
   }
   return std::nullopt;
 }
@@ -162,6 +196,7 @@ std::optional<Complaint> read_error_file(std::string_view json) {
   return Complaint{.message = one_line(text),
                    .time = static_cast<double>(seconds.value_or(0)),
                    .about_peer = is_about_peer(text),
+                   .vague = is_about_peer(text) && !names_collectives(text),
                    .error_file = std::string(json)};
 }
 

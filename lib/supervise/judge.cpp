@@ -137,10 +137,15 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   return verdict;
 }
 
+bool is_impatient(Cause cause) {
+  return ends_job(cause) && cause != Cause::kLauncherError;
+}
+
 bool was_told_to_end(const Verdict& verdict) {
   const auto is = [&](Cause cause) { return verdict.root_cause->reason == reason_of(cause); };
-  return verdict.root_cause && (is(Cause::kSignal) || is(Cause::kTimeout) || is(Cause::kHang) ||
-                                is(Cause::kConsoleClosed));
+  return verdict.root_cause &&
+         (is(Cause::kSignal) || is(Cause::kTimeout) || is(Cause::kExitTimeout) ||
+          is(Cause::kHang) || is(Cause::kConsoleClosed));
 }
 
 }  // namespace launch::supervise

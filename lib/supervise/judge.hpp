@@ -12,6 +12,9 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
               Ledger ledger);
 
 /// Whether someone waits for the job to be gone, rather than for the last of its output.
+bool is_impatient(Cause cause);
+
+/// The same, for a cause that arose on any node; or a hang.
 bool was_told_to_end(const Verdict& verdict);
 
 }  // namespace launch::supervise

@@ -15,6 +15,7 @@ struct Complaint {
   std::string message;      ///< one line, such as "ValueError: bad batch"
   double time = 0;          ///< when it appeared
   bool about_peer = false;  ///< it says no more than "my peer went away"
+  bool vague = false;       ///< that peer need not be a rank: it may be a web server
   std::string error_file;   ///< the JSON that @record wrote, if it did
 };
 

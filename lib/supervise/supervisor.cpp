@@ -52,8 +52,9 @@ void Supervisor::on(const event::RankExited& exited) {
   if (running_ == 0) enter(State::kStopping, kLinger);
 }
 
-void Supervisor::on(const event::GroupsEmpty& /*empty*/) {
-  if (state_ == State::kStopping) kill();
+void Supervisor::on(const event::GroupsEmpty& empty) {
+  if (state_ != State::kStopping) return;
+  empty.helpers_left ? enter(State::kStopping, kLinger) : kill();
 }
 
 void Supervisor::on(const event::Cleared& /*cleared*/) {

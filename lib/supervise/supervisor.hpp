@@ -20,7 +20,9 @@ struct RankExited {
   Fate fate = Fate::kSuccess;
 };
 /// The ranks have exited, and so has all that was worth waiting for in their process groups.
-struct GroupsEmpty {};
+struct GroupsEmpty {
+  bool helpers_left = false;  ///< of ranks that exited by themselves
+};
 /// No process of the attempt is left.
 struct Cleared {};
 /// The attempt must stop. `signal` is what the ranks are sent; SIGKILL allows no grace.

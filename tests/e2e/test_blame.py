@@ -11,6 +11,7 @@ import socket
 import pytest
 from cgroups import cgroup
 from harness import EXAMPLE
+
 from scripts import rank_script
 
 HOST = socket.gethostname()

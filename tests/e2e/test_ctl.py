@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 from harness import LAUNCH, free_port, process_state, require, wait_until
-from scripts import rank_script
 from terminal import Terminal
+
+from scripts import rank_script
 
 IDLE = """
 signal.signal(signal.SIGUSR1, lambda *_: print("signalled", rank))

@@ -8,6 +8,7 @@ import socket
 
 import pytest
 from harness import free_port, process_state, wait_until
+
 from scripts import rank_script
 
 HOST = socket.gethostname()

@@ -94,7 +94,7 @@ def test_the_man_page_renders(launch):
 
 
 COMPLETE = {
-    "bash": "source ./script; COMP_WORDS=(launch --bind so); COMP_CWORD=2; _launch; echo $COMPREPLY",
+    "bash": ". ./script; COMP_WORDS=(launch --bind so); COMP_CWORD=2; _launch; echo $COMPREPLY",
     "fish": "source ./script; complete -C 'launch --bind so'",
     # Completion needs a line editor, which zpty provides.
     "zsh": """

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 from harness import LAUNCH, process_state, require, wait_until
-from scripts import rank_script
 from terminal import Terminal
+
+from scripts import rank_script
 
 
 @pytest.mark.parametrize(("size", "count"), [(200, 20000), (10_000, 2000), (300_000, 20)])
@@ -164,6 +165,30 @@ def test_a_blocked_console_delays_neither_a_failure_nor_its_report(launch, stuck
     wait_until((launch.folder / "r.json").exists)
     assert json.loads((launch.folder / "r.json").read_text())["exit_code"] == 3
     job.signal(signal.SIGTERM).wait(3)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stop_during_a_failure_does_not_wait_for_a_stuck_reader(launch, stuck_pipe, number):
+    script = rank_script(
+        launch,
+        """
+        signal.signal(signal.SIGTERM, lambda *_: Path("stopping").touch())
+        print("x" * 100_000)
+        meet()
+        sys.exit(3) if rank else forever()
+    """,
+    )
+    options = ["--shutdown-timeout", 3, "--report", "/dev/stdout"]
+    job = launch.start("-n", 2, *options, script, stdout=stuck_pipe)
+    wait_until((launch.folder / "stopping").exists)
+    job.signal(number).wait()
+    wait_until(lambda: not launch.survivors())
+
+
+def test_a_reader_that_pauses_is_no_hang(launch):
+    ranks = "touch $LAUNCH_HEARTBEAT; seq 1000000; touch $LAUNCH_HEARTBEAT"
+    pipeline = ["bash", "-o", "pipefail", "-c", '"$@" | { sleep 4; wc -l; }', "bash"]
+    assert launch.run("--hang-timeout", 2, "sh", "-c", ranks, prefix=pipeline).out == "1000000\n"
 
 
 def test_a_line_of_a_gibibyte_takes_little_memory(launch):

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from cgroups import cgroup
 from harness import LAUNCH, process_state, require, wait_until
-from scripts import rank_script
 from terminal import Terminal
+
+from scripts import rank_script
 
 DAEMON = """
 def leave_daemon():

@@ -5,6 +5,7 @@ import signal
 import xml.etree.ElementTree as xml
 
 import pytest
+
 from scripts import rank_script
 
 REPORTS = ["--report", "r.json", "--junit", "r.xml"]
@@ -88,6 +89,13 @@ def test_reports_are_written_on_every_way_out(launch, args, status, reason):
     report, suite = read_back(launch)
     assert (report["exit_code"], report["root_cause"]["reason"]) == (status, reason)
     assert suite.find("testcase/failure").get("type") == reason
+
+
+def test_a_restart_that_never_began_is_not_counted(launch):
+    job = launch.start("--max-restarts", 100, *REPORTS, "sh", "-c", "exit 9")
+    job.wait_for("restart 5 of 100").signal(signal.SIGTERM).wait(143)
+    report, _ = read_back(launch)
+    assert report["restarts"] == len(report["attempts"]) - 1
 
 
 def test_a_report_that_is_lost_fails_the_job(launch):

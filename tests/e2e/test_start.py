@@ -11,6 +11,7 @@ import sys
 import pytest
 from cgroups import cgroup
 from harness import LAUNCH, free_port
+
 from scripts import rank_script
 
 
@@ -71,8 +72,8 @@ def test_arguments_pass_byte_for_byte(launch):
 
 
 def test_env_expands_for_each_rank(launch):
-    job = launch.run("-n", 2, "--env", "A=x${rank}-$local_rank=", "printenv", "A")
-    assert sorted(job.out.split()) == ["x0-0=", "x1-1="]
+    job = launch.run("-n", 2, "--env", "A=x${rank}-${local_rank}=$$", "printenv", "A")
+    assert sorted(job.out.split()) == ["x0-0=$$", "x1-1=$$"]
 
 
 def test_the_first_line_decides_how_a_program_runs(launch):
@@ -80,6 +81,8 @@ def test_the_first_line_decides_how_a_program_runs(launch):
     python = launch.write("#!/no/such/python\nimport sys; print(sys.executable)", "b")
     assert launch.run(python).out == sys.executable + "\n"
     assert launch.run(launch.write("print('plain')", "c").name).out == "plain\n"
+    python.rename(launch.temp / "on-path")
+    assert launch.run("on-path", env={"PATH": launch.temp}).out == sys.executable + "\n"
 
 
 def test_the_interpreter_is_chosen_in_the_stated_order(launch):

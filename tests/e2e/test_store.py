@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE
+
 from scripts import rank_script
 
 HELLO = b"\x00" + struct.pack("I", 0x3C85F7CE)

@@ -169,7 +169,8 @@ def test_accelerate_trains_as_one_job(launch):
 
         def train(accelerator):
             model = torch.nn.Linear(4, 1)
-            model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+            model, optimizer = accelerator.prepare(model, optimizer)
             for _ in range(4):
                 accelerator.backward(model(torch.randn(4, 4)).square().mean())
                 optimizer.step()

@@ -58,6 +58,11 @@ TEST_CASE("flags win over variables, and those over the file") {
   CHECK(parse({"--config=j", "flag.py"}, {}, file).program.args.empty());
 }
 
+TEST_CASE("PET_CONFIG names a job file, in whose paths a tilde is the home folder") {
+  CHECK(parse({"t.py"}, {{"PET_CONFIG", "j"}, {"HOME", "/h"}}, R"({"log-dir": "~/l"})")
+            .output.log_dir == "/h/l");
+}
+
 TEST_CASE("errors name where the value came from") {
   CHECK(error_of([] { parse({"t.py"}, {{"PET_NNODES", "3:2"}}); }).starts_with("PET_NNODES: "));
   CHECK(error_of([] { parse({"--max_restarts", "--label", "t.py"}); }) ==

@@ -42,6 +42,13 @@ TEST_CASE("of two ranks, the one that does not wait for the other is odd") {
   CHECK_FALSE(diagnose(stacks).odd_rank);
 }
 
+TEST_CASE("a fresh heartbeat clears a rank, however odd its stack") {
+  std::vector<RankStack> stacks{{0, "h", 'S', "", {{"loop", "/w/x.py", 1}}, true},
+                                {1, "h", 'S', "", kReading},
+                                {2, "h", 'S', "", kReading}};
+  CHECK(diagnose(stacks).odd_rank == 1);
+}
+
 TEST_CASE("a dump is taken out of the output around it") {
   std::string output =
       "50%Stack (most recent call first):\n  File \"a \"b\".py\", line 3 in f\n  ...\nnext\n";

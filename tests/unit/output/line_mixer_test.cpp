@@ -122,5 +122,5 @@ TEST_CASE("a tail keeps the end, and when it came") {
   CHECK(out.time_at(out.text().size() - 101) == 998);
   out.append("last", 1001);
   err.append("error\n", 1000);
-  CHECK(Tail::interleave(out, err).ends_with("x\nerror\nlast\n"));
+  CHECK(Tail::interleave(out, err).text().ends_with("x\nerror\nlast\n"));
 }

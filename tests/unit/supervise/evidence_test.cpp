@@ -55,6 +55,24 @@ TEST_CASE("a lost peer is told from an error of the rank's own") {
   CHECK_FALSE(complaint(traceback("TypeError: no", "init('nccl', timeout=5)")).about_peer);
 }
 
+TEST_CASE("mere mentions of backends and time-outs are not a lost peer") {
+  CHECK_FALSE(find_complaint("backend=nccl timeout=1800\nno such dataset\n"));
+  CHECK_FALSE(
+      complaint("  File \"distributed_c10d.py\", line 1, in timed out\nTypeError: x\n").about_peer);
+  CHECK(complaint(traceback("ConnectionResetError: [Errno 104] Connection reset by peer")).vague);
+}
+
+TEST_CASE("what a dying process prints after its error does not hide it") {
+  const std::string thread =
+      "Exception in thread Thread-1:\n" + traceback("OSError: reset by peer");
+  CHECK_FALSE(complaint(traceback("ValueError: x") + thread).about_peer);
+  CHECK(complaint(traceback("ValueError: x") + thread).message == "ValueError: x");
+  CHECK(complaint(thread).message == "OSError: reset by peer");
+  std::string summary;
+  for (int line = 0; line < 100; ++line) summary += "metric 1\n";
+  CHECK(complaint(traceback("RuntimeError: Connection closed by peer") + summary).about_peer);
+}
+
 TEST_CASE("both forms of error file are read, and others are passed over") {
   const auto nested =
       read_error_file(R"({"message":{"message":"E: x\ny","extraInfo":{"timestamp":"12"}}})");

@@ -55,6 +55,26 @@ TEST_CASE("a traceback dates a failure better than the exit") {
   CHECK(judge_one({exited(0, 3, 2), raised(1, 1, 5)}).root_cause->rank == 1);
 }
 
+TEST_CASE("an error that a stopped rank had lived with outranks nothing") {
+  auto survivor = stopped(raised(0, 1, 21));
+  survivor.killed_by_us = false;  // its handler exits 143
+  CHECK(judge_one({survivor, exited(1, 3, 20)}).exit_code == 3);
+  CHECK(
+      judge_one({survivor}, {{.cause = Cause::kTimeout, .exit_code = 124, .time = 20}}).exit_code ==
+      124);
+  CHECK(judge_one({survivor}, {{.cause = Cause::kRestartRequest, .time = 20}}).restart);
+  CHECK(judge_one({survivor, exited(1, 0, 19), victim(2, 20)}).root_cause->rank == 1);
+}
+
+TEST_CASE("a reset connection that names no collective is blamed before a real victim") {
+  auto download = victim(1, 5);
+  download.complaint->vague = true;
+  CHECK(judge_one({victim(0, 2), download}).root_cause->rank == 1);
+  CHECK(judge_one({download, stopped(exited(0, 0, 9))}).root_cause->rank == 1);
+  CHECK(judge_one({download, raised(0, 8, 9)}).root_cause->rank == 0);
+  CHECK(judge_one({victim(0, 1)}).root_cause->reason == "exception");
+}
+
 TEST_CASE("a rank that we stopped is blamed only for want of a better one") {
   CHECK(judge_one({exited(0, 3, 2), stopped(raised(1, 1, 5))}).exit_code == 3);
   const auto verdict = judge_one({victim(0, 2), stopped(raised(1, 1, 5))});

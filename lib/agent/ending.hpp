@@ -1,0 +1,44 @@
+#pragma once
+
+#include "agent/publisher.hpp"
+#include "base/error.hpp"
+#include "os/loop.hpp"
+#include "output/relay.hpp"
+
+namespace launch::agent {
+
+/// The job's last steps, once no process is left: the summary, the reports, and the wait for the
+/// reader of the output. It stops the loop when they are done.
+class Ending {
+ public:
+  Ending(os::Loop& loop, output::Relay& relay, Publisher& publisher)
+      : loop_(loop), relay_(relay), publisher_(publisher) {}
+
+  /// Someone waits for the job to be gone, so a reader that takes nothing will be given up.
+  void hurry();
+
+  void publish(bool whole_summary);
+  void flush();
+
+  /// Came when only output was left. It becomes the outcome of a job that had succeeded.
+  void interrupt(const supervise::Interruption& why);
+
+  /// Even these steps failed.
+  void abandon(const Error& error);
+
+  bool over() const { return over_; }
+  int status() const { return status_; }
+
+ private:
+  void write_reports();
+
+  os::Loop& loop_;
+  output::Relay& relay_;
+  Publisher& publisher_;
+  int status_ = 0;
+  bool hurried_ = false;
+  bool flushing_ = false;
+  bool over_ = false;
+};
+
+}  // namespace launch::agent

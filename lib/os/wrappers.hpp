@@ -1,0 +1,16 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+
+/// A rank may be a shell script or another wrapper, with the real work going on below it.
+namespace launch::os {
+
+/// The process itself if it has a handler for the signal, else the topmost descendant that has.
+std::optional<pid_t> find_catcher(pid_t pid, int signal);
+
+/// A stopped descendant if there is one; else follows processes that merely wait for a child.
+pid_t find_worker(pid_t pid);
+
+}  // namespace launch::os
