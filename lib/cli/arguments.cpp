@@ -107,6 +107,7 @@ Layer read_variables(const Environment& env) {
       layer.settings.push_back({option, *value, variable});
   };
   add(find_option("shutdown-timeout"), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  add(find_option("log-line-prefix-template"), "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
   for (const auto& option : options()) {
     if (option.has(Option::kNoVariable | Option::kFlagOnly)) continue;
     add(&option, "PET_" + upper(replace_all(option.name, "-", "_")));

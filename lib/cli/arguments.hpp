@@ -12,7 +12,7 @@ namespace launch::cli {
 /// Throws Error.
 Layer read_arguments(const std::vector<std::string>& args);
 
-/// The PET_* variables, and torchrun's TORCH_ELASTIC_SHUTDOWN_TIMEOUT.
+/// The PET_* variables, and torchrun's two older ones that stand for options.
 Layer read_variables(const Environment& env);
 
 }  // namespace launch::cli

@@ -154,7 +154,7 @@ std::vector<std::string> spell(const Option& option, Entry entry, const std::str
     throw usage_error("{}: expected {}, not {}", origin, option.value, entry.values[0]);
   }
   // 8.0 is what a program that has only floats writes for 8, but a name may end like that too.
-  const std::set<std::string_view> texts{"NAME", "ID", "FILE", "DIR", "WORDS", "COMMAND"};
+  const std::set<std::string_view> texts{"NAME", "ID", "FILE", "DIR", "WORDS", "TEXT", "COMMAND"};
   for (auto& value : entry.values) {
     if (!value.ends_with(".0") || texts.contains(option.value)) continue;
     if (parse_integer(value.substr(0, value.size() - 2))) value.resize(value.size() - 2);

@@ -123,6 +123,9 @@ constexpr Option kOptions[] = {
    [](Spec s, Text t) { s.output.stdout_filters = filters(t); }, kTorchrun},
   {"duplicate-stderr-filters", kOutput, "WORDS", "The same for filtered_stderr.log.",
    [](Spec s, Text t) { s.output.stderr_filters = filters(t); }, kTorchrun},
+  {"log-line-prefix-template", kOutput, "TEXT",
+   "The prefix under --tee or --label; ${role_name}, ${local_rank}, ${rank} and ${hostname} expand.",
+   [](Spec s, Text t) { s.output.prefix_template = unless_empty(t); }},
   {"stdin", kOutput, "RANK|none", "The rank that reads standard input. Default: 0.",
    [](Spec s, Text t) { s.output.stdin_rank = integer_or("none", t, 0, INT_MAX); }},
 

@@ -80,7 +80,6 @@ Invocation parse(const std::vector<std::string>& args, const Environment& env,
   }
   job::JobSpec spec;
   const auto given = apply_layers(layers, env, spec);
-  spec.output.prefix_template = lookup_filled(env, "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
   apply_scheduler(spec, given, env);
   job::validate(spec);
   return {.spec = std::move(spec)};

@@ -80,6 +80,8 @@ def test_a_progress_bar_redraws_in_place_behind_its_prefix(launch):
 def test_the_prefix_template(launch):
     env = {"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE": "${role_name}/${rank}/${x} "}
     assert launch.run("--role", "r", "-t", 1, "echo", "hi", env=env).out == "r/0/${x} hi\n"
+    flag = ["--log-line-prefix-template", "${local_rank}>"]
+    assert launch.run(*flag, "-t", 1, "echo", "hi", env=env).out == "0>hi\n"
 
 
 def test_logs_are_private_and_temporary_ones_go(launch):
