@@ -17,7 +17,7 @@ std::string cell(std::string_view text, std::size_t width) {
   return text.empty() ? "-" : shorten(replace_all(printable(text), "\n", " "), width);
 }
 
-std::string line_of(Json json) {
+std::string line_of(const Json& json) {
   Json versioned{{"version", 1}};
   versioned.update(json);
   return versioned.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";

@@ -37,7 +37,7 @@ struct About {
 };
 
 /// A word for the letter that ps shows.
-inline const char* state_name(char state) {
+inline const char* state_name(int state) {
   if (state == 'T' || state == 't') return "stopped";
   if (state == 'D') return "blocked";
   return state == 'S' ? "sleeping" : "running";
@@ -72,7 +72,7 @@ struct Frame {
 struct RankStack {
   int rank = 0;
   std::string host;
-  char state = '?';  ///< as ps shows it
+  unsigned char state = '?';  ///< as ps shows it
   std::string wait_channel;
   std::vector<Frame> frames;  ///< of the main thread, innermost first; empty if it is not Python
 

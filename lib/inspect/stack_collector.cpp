@@ -68,7 +68,8 @@ void StackCollector::collect(Done done) {
       pid = os::find_catcher(pid, stack_signal()).value_or(pid);
     const char state = state_of(pid);
     targets_.push_back(
-        {.stack = {rank.rank, os::host_name(), state, os::wait_channel(pid)},
+        {.stack = {rank.rank, os::host_name(), static_cast<unsigned char>(state),
+                   os::wait_channel(pid)},
          .pid = pid,
          .stream = state == 'R' || state == 'S' ? stream_of(pid, rank.output) : nullptr});
   }

@@ -81,7 +81,8 @@ Diagnosis diagnose(const std::vector<RankStack>& stacks) {
   std::map<std::string, std::size_t> index;
   for (const auto& stack : stacks) {
     const bool stopped = stack.state == 'T' || stack.state == 't';
-    std::string key = stack.frames.empty() || stopped ? stack.state + stack.wait_channel : "";
+    std::string key =
+        stack.frames.empty() || stopped ? static_cast<char>(stack.state) + stack.wait_channel : "";
     if (stack.beating) key += '+';
     for (const auto& frame : stack.frames) key += sformat("\n{}:{}", frame.file, frame.line);
     const auto [entry, fresh] = index.emplace(key, groups.size());

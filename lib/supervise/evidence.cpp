@@ -165,7 +165,8 @@ std::optional<Finding> find_complaint(std::string_view output) {
     at = start;
   }
   if (of_a_thread) return of_a_thread;
-  for (std::size_t at = lines.size(); at-- > 0 && at + 3 >= lines.size();) {
+  for (std::size_t back = 1; back <= std::min<std::size_t>(3, lines.size()); ++back) {
+    const std::size_t at = lines.size() - back;
     if (Finding found = finding(lines, at, at, at + 1); found.complaint.about_peer) return found;
   }
   return std::nullopt;
