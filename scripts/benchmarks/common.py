@@ -1,5 +1,8 @@
 """What the benchmarks share: the programs under test, timing, and Markdown tables."""
 
+import math
+import os
+import select
 import statistics
 import subprocess
 import sys
@@ -9,21 +12,29 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-LAUNCH = [str(BUILD / "launch"), "--python", sys.executable]
+LAUNCH = [str(BUILD / "launch")]
+os.environ["PYTHON_EXEC"] = sys.executable
+os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # it warns of every connection where DNS is absent
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 
-def wall_time(command: Sequence[str], env: Mapping[str, str] | None = None) -> float:
-    """Seconds from start to exit, with the output thrown away."""
+def wall_time(command: Sequence[str], limit: float = 60) -> float:
+    """Seconds from start to exit, with the output thrown away. Infinite for a run that hangs."""
     quiet = subprocess.DEVNULL
     start = time.perf_counter()
     # The input stays open: Hydra dies of SIGPIPE if it ends just after the ranks have.
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, env=env
-    ) as run:
-        if run.wait() != 0:
-            raise subprocess.CalledProcessError(run.returncode, command)
-        return time.perf_counter() - start
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet) as run:
+        exited = os.pidfd_open(run.pid)
+        in_time = select.select([exited], [], [], limit)[0]
+        elapsed = time.perf_counter() - start
+        os.close(exited)
+        if not in_time:
+            print(f"hung, and was killed: {' '.join(command)}", file=sys.stderr)
+            run.kill()
+            return math.inf
+    if run.returncode != 0:
+        raise subprocess.CalledProcessError(run.returncode, command)
+    return elapsed
 
 
 def medians(measures: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

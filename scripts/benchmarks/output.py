@@ -35,7 +35,7 @@ def main() -> None:
         }
         piped = ["bash", "-o", "pipefail", "-c", '"$@" | cat >/dev/null', "bash"]
         times = medians(
-            {name: partial(wall_time, piped + argv) for name, argv in commands.items()}, 5
+            {name: partial(wall_time, piped + argv) for name, argv in commands.items()}, 3
         )
     floor = times["no launcher, no labels"]
     rows = [[name, f"{time:.2f} s", f"{time / floor:.2f}x"] for name, time in times.items()]

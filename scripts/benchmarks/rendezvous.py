@@ -50,7 +50,7 @@ def recover(backend: str, victim: int, fault: str) -> float:
     nodes: list[subprocess.Popen[str]] = []
     try:
         for index in range(3):
-            command = ["on", f"node{index}", *LAUNCH[:1], *options, *RANK]
+            command = ["on", f"node{index}", *LAUNCH, *options, *RANK]
             quiet = subprocess.DEVNULL
             nodes.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=quiet, text=True))
             for node in nodes:

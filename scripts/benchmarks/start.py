@@ -23,13 +23,11 @@ def start_to_exit(ranks: int, rounds: int) -> dict[str, float]:
         "torchrun": [*TORCHRUN, "--nproc-per-node", count, "--no-python", "/bin/true"],
     }
     times = medians({name: partial(timed, argv) for name, argv in quick.items()}, rounds)
-    if ranks <= 256:
-        times |= medians({name: partial(timed, argv) for name, argv in slow.items()}, 3)
-    return times
+    return times | medians({name: partial(timed, argv) for name, argv in slow.items()}, 3)
 
 
 def timed(command: list[str]) -> float:
-    return wall_time(command) * 1000
+    return wall_time(command, limit=10) * 1000
 
 
 def own_memory(command: list[str], processes: int) -> float:
@@ -60,10 +58,8 @@ def restart_gap(command: list[str]) -> float:
     return (stamps["start 1"] - stamps["death 0"]) * 1000
 
 
-def main() -> None:
-    results = {
-        ranks: start_to_exit(ranks, rounds) for ranks, rounds in [(2, 200), (8, 200), (256, 15)]
-    }
+def show_start() -> None:
+    results = {ranks: start_to_exit(ranks, rounds) for ranks, rounds in [(8, 200), (256, 15)]}
     names = list(results[8])
     rows = [
         [
@@ -77,6 +73,8 @@ def main() -> None:
     chart.write_text(draw_bars("8 ranks of /bin/true, start to exit", results[8], "ms"))
     print(f"drew {chart}", file=sys.stderr)
 
+
+def show_memory_and_restarts() -> None:
     memory = [own_memory(LAUNCH, 2), own_memory(TORCHRUN, 1)]
     gaps = [
         *medians({"": partial(restart_gap, LAUNCH)}, 15).values(),
@@ -96,4 +94,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    show_start()
+    show_memory_and_restarts()

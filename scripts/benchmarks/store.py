@@ -53,7 +53,7 @@ def main() -> None:
         ports = {name: int(job.stdout.readline()) for name, job in jobs.items() if job.stdout}
         rows = []
         for clients in (1, 64):
-            rates = medians({name: partial(rate, port, clients) for name, port in ports.items()}, 9)
+            rates = medians({name: partial(rate, port, clients) for name, port in ports.items()}, 7)
             ours, theirs = rates["launch"], rates["torch"]
             rows.append([clients, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"])
     finally:

@@ -7,7 +7,7 @@
 int main(int argc, char** argv) {
   if (argc < 3) return 2;
   for (long left = std::strtol(argv[1], nullptr, 10); left > 0; --left) {
-    if (vfork() == 0) {
+    if (vfork() == 0) {  // NOLINT(bugprone-unsafe-functions): it is what is measured
       execv(argv[2], argv + 2);
       _exit(127);
     }
