@@ -188,7 +188,7 @@ def test_a_stop_during_a_failure_does_not_wait_for_a_stuck_reader(launch, stuck_
 
 
 def test_a_reader_that_pauses_is_no_hang(launch):
-    ranks = "touch $LAUNCH_HEARTBEAT; seq 1000000; touch $LAUNCH_HEARTBEAT"
+    ranks = 'touch "$LAUNCH_HEARTBEAT"; seq 1000000; touch "$LAUNCH_HEARTBEAT"'
     pipeline = ["bash", "-o", "pipefail", "-c", '"$@" | { sleep 4; wc -l; }', "bash"]
     assert launch.run("--hang-timeout", 2, "sh", "-c", ranks, prefix=pipeline).out == "1000000\n"
 

@@ -53,8 +53,8 @@ def test_files_pipes_and_standard_input_together(launch, data):
         "show",
     )
     payloads = "--payload a=- --payload b_2=<(cat data) --payload C=fifo --payload d=data"
-    line = f"cat data >fifo & cat data | {LAUNCH} -n 2 {payloads} --payload empty=/dev/null {show}"
-    job = launch.start_command("bash", "-c", line).wait(0)
+    line = f'cat data >fifo & cat data | "$0" -n 2 {payloads} --payload empty=/dev/null "$1"'
+    job = launch.start_command("bash", "-c", line, LAUNCH, show).wait(0)
     assert sorted(job.out.split()) == sorted([SUM] * 8 + ["0"] * 4)
 
 
@@ -122,7 +122,7 @@ def test_a_restart_sees_the_same_bytes_though_the_source_has_changed(launch, dat
 
 
 def test_a_file_that_a_rank_has_changed_is_not_given_to_the_next_attempt(launch, data):
-    script = "echo ran; chmod u+w $LAUNCH_PAYLOAD_DATA; echo x >>$LAUNCH_PAYLOAD_DATA; exit 1"
+    script = 'echo ran; chmod u+w "$LAUNCH_PAYLOAD_DATA"; echo x >>"$LAUNCH_PAYLOAD_DATA"; exit 1'
     args = [*data, "--payload-via", "file", "--max-restarts", 1]
     job = launch.run(*args, "/bin/sh", "-c", script, status=125)
     assert job.out == "ran\n" and "payload DATA was changed" in job.err
@@ -130,7 +130,7 @@ def test_a_file_that_a_rank_has_changed_is_not_given_to_the_next_attempt(launch,
 
 @pytest.mark.parametrize("end", ["exit", "timeout", "SIGTERM", "SIGKILL", "SIGKILL to the group"])
 def test_a_file_is_private_read_only_and_removed_on_every_way_out(launch, data, end):
-    show = 'stat -c "%a %n" $LAUNCH_PAYLOAD_DATA ${LAUNCH_PAYLOAD_DATA%/*}; echo up; '
+    show = 'stat -c "%a %n" "$LAUNCH_PAYLOAD_DATA" "${LAUNCH_PAYLOAD_DATA%/*}"; echo up; '
     limit = ["--exit-timeout", "1ms"] if end == "timeout" else []
     script = show + ("exit 3" if end == "exit" else "[ $RANK = 0 ] || exec sleep 999")
     job = launch.start("-n", 2, *data, "--payload-via", "file", *limit, "/bin/sh", "-c", script)
@@ -140,7 +140,7 @@ def test_a_file_is_private_read_only_and_removed_on_every_way_out(launch, data, 
     elif end.startswith("SIG"):
         job.signal(signal.Signals[end])
     assert job.wait().status != 0
-    modes = dict(line.split()[::-1] for line in job.out.splitlines() if line != "up")
+    modes = dict(line.split(" ", 1)[::-1] for line in job.out.splitlines() if line != "up")
     assert sorted(modes.values()) == ["400", "700"]
     wait_until(lambda: not any(map(os.path.exists, modes)) and not launch.survivors())
 
@@ -151,7 +151,7 @@ def test_without_memfd_or_proc_a_file_is_used(launch, data, missing):
     prefix = with_mounts("mount -t tmpfs none /proc") if no_proc else forbidding(launch, missing)
     script = 'echo $LAUNCH_PAYLOAD_DATA; exec "$@"'
     job = launch.run(*data, "/bin/sh", "-c", script, "", *CHECKSUM, prefix=prefix)
-    path, checksum = job.out.split()
+    path, checksum = job.out.splitlines()
     assert checksum == SUM and not path.startswith("/proc") and not os.path.exists(path)
 
     parent = (
@@ -200,7 +200,7 @@ def test_an_endless_source_stops_short_of_the_cgroups_memory_limit(launch):
 
 
 def test_an_endless_source_stops_at_the_end_of_the_disk(launch):
-    prefix = with_mounts(f"mount -t tmpfs -o size=4m none {launch.temp}")
+    prefix = with_mounts(f"mount -t tmpfs -o size=4m none '{launch.temp}'")
     args = ["--payload", "a=/dev/zero", "--payload-via", "file", "/bin/echo"]
     job = launch.run(*args, prefix=prefix, status=125)
     assert "does not fit" in job.err and "TMPDIR" in job.err and job.out == ""
