@@ -512,7 +512,7 @@ def test_the_binary_is_found_in_the_installation_and_then_on_path(launch):
 
     assert "cannot find the launch program" in attempt("/absent", 1).err
     assert attempt(os.path.dirname(LAUNCH), 0).out == "[0]\n"
-    launch.write(f'#!/bin/sh\necho own; exec {LAUNCH} "$@"\n', "prefix/bin/launch")
+    launch.write(f'#!/bin/sh\necho own; exec "{LAUNCH}" "$@"\n', "prefix/bin/launch")
     assert attempt(os.path.dirname(LAUNCH), 0).out == "own\n[0]\n"
     wait_until(lambda: not launch.survivors())
 
