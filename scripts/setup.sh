@@ -60,6 +60,8 @@ want_build_tools() {
   want_header fmt/core.h libfmt-dev
   want_header hwloc.h libhwloc-dev
   want_header openssl/ssl.h libssl-dev
+  # CI compiles the sources for the tests and again for the packages.
+  [ -z "${CI:-}" ] || want_program ccache ccache
 }
 
 want_test_tools() {
