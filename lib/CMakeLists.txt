@@ -20,7 +20,5 @@ endfunction()
 
 foreach(folder base os job cli topology plan supervise output store payload rpc rendezvous preload
         inspect report agent)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
