@@ -14,6 +14,12 @@ while(generated)
     COMMAND launch --generate ${kind} > "share/${path}")
 endwhile()
 
+set(LAUNCH_LICENSES "" CACHE PATH "A folder with the licences of the libraries that are linked in")
+file(COPY "${PROJECT_SOURCE_DIR}/NOTICE" DESTINATION share/doc/launch)
+if(LAUNCH_LICENSES)
+  file(COPY "${LAUNCH_LICENSES}/" DESTINATION share/doc/launch/licenses)
+endif()
+
 if(SKBUILD)
   # The wheel's scripts folder takes the binary as it is; scikit-build-core adds the Python package.
   install(TARGETS launch DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel)
@@ -24,7 +30,6 @@ endif()
 set(LAUNCH_PYTHON_DIR lib/python3/dist-packages CACHE STRING "Where ranklaunch is installed")
 install(TARGETS launch DESTINATION bin COMPONENT system)
 install(DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/share" DESTINATION . COMPONENT system)
-install(FILES "${PROJECT_SOURCE_DIR}/NOTICE" DESTINATION share/doc/launch COMPONENT system)
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/lib/python/ranklaunch" DESTINATION "${LAUNCH_PYTHON_DIR}"
         COMPONENT system PATTERN __pycache__ EXCLUDE)
 

@@ -22,7 +22,12 @@ def package(pattern):
     return found[-1]
 
 
+def assert_licensed(prefix):
+    assert "Redistribution" in (prefix / "share/doc/launch/licenses/hwloc.txt").read_text()
+
+
 def assert_installed(launch, prefix):
+    assert (prefix / "share/doc/launch/NOTICE").exists()
     assert (prefix / "share/man/man1/launch.1").exists()
     assert (prefix / "share/bash-completion/completions/launch").exists()
     assert (
@@ -39,6 +44,7 @@ def test_the_wheel_trains_the_example_outside_the_checkout(launch):
         sys.executable, "-m", "pip", "--python", python, "install", "--no-index", wheel
     ).wait(0)
     assert_installed(launch, venv)
+    assert_licensed(venv)
     assert program.read_bytes().startswith(b"\x7fELF")
     needed = re.findall(
         r"NEEDED +(\S+?)\.so", launch.start_command("objdump", "-p", program).wait(0).out
@@ -71,6 +77,7 @@ def test_the_deb(launch):
     )
     launch.start_command("dpkg-deb", "-x", deb, "root").wait(0)
     assert_installed(launch, launch.folder / "root/usr")
+    assert_licensed(launch.folder / "root/usr")
     assert (launch.folder / "root/usr/lib/python3/dist-packages/ranklaunch/py.typed").exists()
 
 
