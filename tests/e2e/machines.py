@@ -110,9 +110,10 @@ def entering(group):
     return ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
 
 
+RECENT_CALLS = {"pidfd_open": 434, "close_range": 436}
 SYSTEM_CALLS = {
-    "x86_64": {"sched_setaffinity": 203, "memfd_create": 319},
-    "aarch64": {"sched_setaffinity": 122, "memfd_create": 279},
+    "x86_64": {"sched_setaffinity": 203, "getrandom": 318, "memfd_create": 319, **RECENT_CALLS},
+    "aarch64": {"sched_setaffinity": 122, "getrandom": 278, "memfd_create": 279, **RECENT_CALLS},
 }
 SECCOMP = """
     import ctypes, os, struct, sys

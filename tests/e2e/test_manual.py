@@ -124,6 +124,7 @@ def test_completions_work_in_their_shell(launch, shell):
         (["--dry-run", "--topology", "/dev/zero"], "64 MiB"),
         (["--payload", "a=sparse"], "1 TiB"),
         (["--timeout", "1e30"], "duration"),
+        (["--nnodes", 2, "--master-addr", "127.0.0.1", "--token-file", "/dev/zero"], "4096"),
     ],
 )
 def test_each_limit_is_refused_within_little_memory_and_time(launch, args, words):

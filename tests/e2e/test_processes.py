@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cgroups import cgroup
 from harness import LAUNCH, process_state, require, wait_until
+from machines import forbidding
 from terminal import Terminal
 
 from scripts import rank_script
@@ -86,6 +87,23 @@ def test_a_child_that_the_launcher_inherited_is_left_alone(launch):
     assert launch.survivors() == [stranger]
     os.kill(stranger, signal.SIGKILL)
     wait_until(lambda: not launch.survivors())
+
+
+@pytest.mark.parametrize("mode", [[], ["--preload=json"]])
+def test_without_the_calls_that_old_kernels_lack(launch, mode):
+    # Without getrandom Python keeps /dev/urandom open, and so is never forked.
+    calls = ["pidfd_open", "close_range", *([] if mode else ["getrandom"])]
+    old = [word for call in calls for word in forbidding(launch, call)]
+    script = with_daemon(launch, "print(len(os.listdir('/proc/self/fd'))); forever()")
+    with open(__file__) as leaked:
+        job = launch.start("-n", 2, *mode, script, prefix=old, pass_fds=[leaked.fileno()])
+    job.wait_for("\n", 2)
+    assert (job.out, job.err) == ("4\n4\n", "")  # the standard three, and the listing's own
+    daemons = [int(path.read_text()) for path in launch.folder.glob("daemon.*")]
+    job.signal(signal.SIGTSTP)
+    wait_until(lambda: [process_state(pid) for pid in daemons] == ["T"] * 2, "the daemons to stop")
+    os.waitid(os.P_PID, job.pid, os.WSTOPPED)
+    job.signal(signal.SIGCONT).signal(signal.SIGTERM).wait(143)
 
 
 def test_as_pid_1(launch):
