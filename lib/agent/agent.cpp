@@ -133,7 +133,7 @@ class Agent final : public inspect::Subject {
     hook_->add_to(settings.env, setup_.env);
     settings.stdout_is_terminal = relay_.on_terminal(output::kStdout, {});
     settings.stderr_is_terminal = relay_.on_terminal(output::kStderr, {});
-    preload_.emplace(loop_, reaper_, std::move(settings));
+    preload_.emplace(loop_, settings);
   }
 
   void join() {

@@ -1,5 +1,5 @@
 launch_library(preload SOURCES channel.cpp message.cpp process.cpp server.cpp setup.cpp shapes.cpp
-               sources.cpp USES base job os)
+               sources.cpp USES base job os plan)
 
 foreach(name bootstrap channel discover hazards hook loader openmp origins rank renew reveal scan
         server setup start steps trial variables watch)

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "os/children.hpp"
 #include "os/procfs.hpp"
 #include "preload/process.hpp"
 
@@ -194,7 +195,7 @@ class Server::Impl {
   std::set<std::string> said_;
 };
 
-Server::Server(os::Loop& loop, os::Reaper& /*reaper*/, const Settings& settings)
+Server::Server(os::Loop& loop, const Settings& settings)
     : impl_(std::make_unique<Impl>(loop, settings)) {}
 
 Server::~Server() = default;

@@ -10,7 +10,6 @@
 #include "base/environment.hpp"
 #include "job/command.hpp"
 #include "job/spec.hpp"
-#include "os/children.hpp"
 #include "os/loop.hpp"
 #include "os/spawn.hpp"
 #include "plan/placement.hpp"
@@ -33,7 +32,7 @@ struct Settings {
 /// The Python process that imports once and forks each rank. It starts with this object.
 class Server {
  public:
-  Server(os::Loop& loop, os::Reaper& reaper, const Settings& settings);
+  Server(os::Loop& loop, const Settings& settings);
   ~Server();
 
   /// Called before each attempt. `ready` runs from the loop, once the server can fork or has been

@@ -37,8 +37,7 @@ std::set<std::string> unforeseeable(const job::JobSpec& spec) {
                               "LAUNCH_HEARTBEAT"};
   for (const auto& source : spec.payloads.sources) names.insert("LAUNCH_PAYLOAD_" + source.name);
   for (const auto& [name, value] : spec.env) {
-    const bool by_rank = contains(value, "${rank}") || contains(value, "$rank");
-    if (by_rank && !is_startup_variable(name)) names.insert(name);
+    if (contains(value, "${rank}") && !is_startup_variable(name)) names.insert(name);
   }
   return names;
 }
