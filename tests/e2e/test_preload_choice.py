@@ -247,6 +247,7 @@ HAZARDS = {
     "PAIR = socket.socketpair()": "keeps a socket or pipe open",
     "MAP = mmap.mmap(-1, 4096)": "maps shared memory",
     "CHILD = subprocess.Popen(['sleep', '999'])": "starts a process",
+    "os.system('sleep 999 &')": "starts a process",
     "FOLDER = tempfile.TemporaryDirectory()": "makes a temporary file",
     "PID = os.getpid()": "keeps the process id",
     "TOKEN = uuid.uuid4()": "draws random bytes",

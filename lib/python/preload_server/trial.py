@@ -27,6 +27,7 @@ from .steps import Import
 from .watch import Offence
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _MAX_OUTPUT = 1 << 20
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -41,6 +42,11 @@ class Failure(NamedTuple):
 def die_with_parent(wanted: bool) -> None:
     if libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL if wanted else 0)) != 0:
         raise OSError(ctypes.get_errno(), "cannot set the parent-death signal")
+
+
+def _adopt_orphans(wanted: bool) -> None:
+    if libc.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(wanted)) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
 
 
 def _open_stream(setup: Setup, number: int) -> tuple[int, int]:
@@ -62,6 +68,7 @@ class Trial:
         self._group = os.getpgid(0)
         os.setpgid(0, 0)  # so that whatever the import starts can be killed with it
         die_with_parent(True)
+        _adopt_orphans(True)  # so that what it starts in the background shows as a child
 
     @contextlib.contextmanager
     def capturing_output(self) -> Iterator[None]:
@@ -80,6 +87,7 @@ class Trial:
         """Takes over as the server. Returns what was written to each stream."""
         os.setpgid(0, self._group)
         die_with_parent(False)
+        _adopt_orphans(False)  # the ranks must fall to the launcher
         self._parent.sendall(pickle.dumps(None))
         with self._parent, self._parent.makefile("rb") as stream:
             output: dict[int, bytes] = pickle.load(stream)
