@@ -250,6 +250,8 @@ HAZARDS = {
     "os.system('sleep 999 &')": "starts a process",
     "FOLDER = tempfile.TemporaryDirectory()": "makes a temporary file",
     "PID = os.getpid()": "keeps the process id",
+    "SCRATCH = f'/scratch/lib-{os.getpid()}'": "keeps the process id",
+    "import pathlib; LOG = pathlib.Path('%d.log' % os.getpid())": "keeps the process id",
     "TOKEN = uuid.uuid4()": "draws random bytes",
     "random.seed(1)": "Python's generator",
     "import numpy; numpy.random.seed(1)": "numpy's generator",

@@ -6,12 +6,14 @@ import atexit
 import contextlib
 import os
 import random
+import re
 import sys
 import tempfile
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
+from pathlib import PurePath
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
@@ -42,6 +44,12 @@ class Write(NamedTuple):
 
 class _Pid(int):
     """Marks a pid, so that a module that has kept it can be found."""
+
+
+def _spells_pid(value: object) -> bool:
+    """As the name of a process's own file does."""
+    is_text = issubclass(type(value), (str, PurePath))  # `isinstance` would wake a lazy proxy
+    return is_text and str(os.getpid()) in re.findall(r"\d+", str(value))
 
 
 def importing() -> tuple[str, ...]:
@@ -85,6 +93,7 @@ class Watch:
         self._modules = modules
         self._abandon = abandon
         self._path = list(sys.path)
+        self._asked_for_pid: set[str] = set()
         self._active = False
 
     def object(self, what: str) -> None:
@@ -111,8 +120,10 @@ class Watch:
         if self.variables.kept_a_copy():
             yield Offence("keeps a copy of os.environ")
         for name in self.started:
-            values = scope_of(sys.modules.get(name)).values()
-            if any(type(value) is _Pid for value in values):
+            scope = scope_of(sys.modules.get(name))
+            values = [value for key, value in scope.items() if not key.startswith("__")]
+            spelt = name in self._asked_for_pid and any(map(_spells_pid, values))
+            if spelt or any(type(value) is _Pid for value in values):
                 yield Offence("keeps the process id", (name,))
         if any(map(os.path.exists, self.temporaries)):
             yield Offence("makes a temporary file, which the ranks would share")
@@ -152,7 +163,7 @@ class Watch:
 
     def _observers(self) -> list[tuple[Any, str, Callable[..., Any]]]:
         return [
-            (os, "getpid", lambda original: _Pid(original())),
+            (os, "getpid", self._on_pid),
             (os, "urandom", self._on_entropy),
             (random, "_urandom", self._on_entropy),
             (random, "getrandbits", self._on_draw),
@@ -168,6 +179,10 @@ class Watch:
         if name in self._setup.varying:
             self.object(f"sets {name}")
         self.writes.append(Write(name, "".join(importing()[-1:]), len(self.started)))
+
+    def _on_pid(self, original: Any) -> int:
+        self._asked_for_pid.update(importing()[-1:])
+        return _Pid(original())
 
     def _on_entropy(self, original: Any, size: int) -> Any:
         if not renew.handles_entropy_of("".join(importing()[-1:])):
