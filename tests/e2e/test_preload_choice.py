@@ -184,6 +184,7 @@ READERS = {
     "os.environb.get(b'RANK', b'0').decode()": "reads RANK",
     "os.environ.get('SEED')": "reads SEED",
     "os.environ.copy().get('RANK', '0')": "reads RANK",
+    "''.join(f'{v}' for k, v in os.environ.items() if k.startswith('SEE'))": "reads SEED",
     "dict(os.environ)": "keeps a copy of os.environ",
     "sys.argv[1]": "reads sys.argv, which differs between ranks",
 }
@@ -203,6 +204,14 @@ def test_a_module_that_reads_its_rank_is_left_out_but_not_its_dependencies(launc
     job = launch.run("--preload", "-n", 2, "--env", "SEED=${rank}", script, "${local_rank}")
     assert sorted(job.out.splitlines()) == [f"{r} {r} [False, True, True]" for r in (0, 1)]
     assert notes(job) == [f"each rank imports lib itself: it {READERS[read]}"]
+
+
+def test_a_module_that_looks_for_the_master_in_a_copy_of_the_environment_is_left_out(launch):
+    install(launch, "lib", "import os; PORT = os.environ.copy().get('MASTER_PORT', '29500')")
+    script = launch.write("import os, lib; print(lib.PORT == os.environ['MASTER_PORT'])")
+    job = launch.run("--preload", script)
+    assert job.out == "True\n"
+    assert notes(job) == ["each rank imports lib itself: it reads MASTER_PORT"]
 
 
 def test_a_module_that_reads_its_gpus_is_left_out_only_if_each_rank_has_its_own(launch):
@@ -318,21 +327,22 @@ def test_a_module_that_initialises_a_stand_in_for_the_cuda_driver_is_left_out(la
     assert notes(job) == ["each rank imports uses itself: it initialises CUDA"]
 
 
-PLAIN_STARTS = {
-    "site-packages/sitecustomize.py": ("import os; os.getenv('RANK')", "reads RANK"),
-    "select.py": ("", "select.py hides a module"),
-}
-
-
-@pytest.mark.parametrize("file", PLAIN_STARTS)
-def test_a_start_up_that_cannot_be_shared_means_plain_starts(launch, file):
+@pytest.mark.parametrize(
+    "file, source, reason",
+    [
+        ("site-packages/sitecustomize.py", "import os; os.getenv('RANK')", "reads RANK"),
+        ("site-packages/sitecustomize.py", "import os; ENV = dict(os.environ)", "keeps a copy"),
+        ("select.py", "", "select.py hides a module"),
+    ],
+)
+def test_a_start_up_that_cannot_be_shared_means_plain_starts(launch, file, source, reason):
     install(launch, "lib")
-    launch.write(PLAIN_STARTS[file][0], file)
+    launch.write(source, file)
     job = launch.run("--preload", reporter(launch, "lib"))
     assert job.out == "[]\n"
     (note,) = notes(job)
     assert note.startswith("ranks start the plain way: ")
-    assert PLAIN_STARTS[file][1] in note
+    assert reason in note
 
 
 WRAPPERS = {

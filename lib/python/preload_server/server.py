@@ -54,12 +54,13 @@ def _remove_hook(setup: Setup, archive: int) -> None:
 def _finish_startup(setup: Setup, inherited: hazards.Resources) -> set[str]:
     """Runs what `site` would have run in our place. Returns the variables that this read."""
     forbidden: list[str] = []
-    watch = VariableWatch(setup.varying, {}, forbidden.append)
+    watch = VariableWatch(setup.varying, setup.stand_ins, forbidden.append)
     with watch.watching():
         site.execsitecustomize()
         if site.ENABLE_USER_SITE:
             site.execusercustomize()
-    if fault := f"reads {forbidden[0]}" if forbidden else inherited.fault():
+    copied = "keeps a copy of os.environ" if watch.kept_a_copy() else None
+    if fault := f"reads {forbidden[0]}" if forbidden else copied or inherited.fault():
         raise Refusal(f"Python's start-up (sitecustomize or a .pth file) {fault}")
     return watch.read
 

@@ -24,7 +24,7 @@ class Setup:
         self.env = message.variables("env")  # the server's own, at its start
         self.common = message.variables("common")  # what every rank is expected to have
         self.varying = frozenset(message.all("varying"))
-        self.stand_ins = message.variables("stand_in")
+        self.stand_ins = {**dict.fromkeys(self.varying), **message.variables("stand_in")}
         self.args_vary = bool(message.get("args_vary"))
         self.other_cpus = message.numbers("other_cpu")  # a rank's that differ from ours, if any
         self.terminals = message.numbers("terminal")

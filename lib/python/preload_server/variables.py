@@ -21,12 +21,17 @@ class _Bait(str):
 
     def __eq__(self, other: object) -> bool:
         equal = str(self) == other
-        if equal or str(self) != self.name:  # a name counts when it matches, a value always
+        if equal:
             self.used(self.name)
         return equal
 
+    def __str__(self) -> str:
+        text = super().__str__()
+        if text != self.name:  # a value always counts, and a name only when it matches
+            self.used(self.name)
+        return text
+
     def __int__(self) -> int:
-        self.used(self.name)
         return int(str(self))
 
     __hash__ = str.__hash__
@@ -34,7 +39,10 @@ class _Bait(str):
 
 class VariableWatch:
     def __init__(
-        self, forbidden: frozenset[str], stand_ins: dict[str, str], object_to: Callable[[str], None]
+        self,
+        forbidden: frozenset[str],
+        stand_ins: dict[str, str | None],
+        object_to: Callable[[str], None],
     ) -> None:
         """`object_to` is called, during the read, with each `forbidden` name that is read."""
         self.read: set[str] = set()
@@ -56,7 +64,7 @@ class VariableWatch:
         class Watched(plain):  # type: ignore[misc]
             def __getitem__(self, key: Any) -> Any:
                 if isinstance(key, _Bait):
-                    return watch._bait(key.name, watch._stand_ins[key.name])
+                    return watch._bait(key.name, watch._stand_ins[key.name] or "")
                 if isinstance(key, (str, bytes)) and id(key) not in watch._listed:
                     stand_in = watch._on_read(os.fsdecode(key))
                     if stand_in is not None:
