@@ -137,6 +137,21 @@ def test_the_interpreters_own_settings(launch, setting):
     assert_alike(launch, "--env", setting, script, "né")
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "sys.path.insert(1, '/second')",
+        "sys.path.insert(0, sys.path[1])",
+        "sys.path.remove('/added/by/lib'); del sys.path[0]",
+        "warnings.simplefilter('ignore', DeprecationWarning)",  # which moves a default to the front
+        "warnings.resetwarnings()",
+    ],
+)
+def test_an_import_that_rearranges_the_path_or_the_warning_filters(launch, edit):
+    install(launch, "lib", f"{LIBRARY}    {edit}")
+    assert_alike(launch, launch.write(SELF_PORTRAIT))
+
+
 def test_a_pythonpath_given_as_an_option(launch):
     install(launch, "lib", LIBRARY)
     path = launch.env.pop("PYTHONPATH")

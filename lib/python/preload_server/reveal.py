@@ -16,7 +16,7 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NoReturn
@@ -47,9 +47,14 @@ class Baseline:
     def restore(self) -> None:
         set_variables(differences(dict(os.environ), self.environ))
         sys.path[:] = self.path
-        warnings.resetwarnings()
-        warnings.filters.extend(self.filters)  # type: ignore[attr-defined]
+        _set_filters(self.filters)
         sys.excepthook = self.excepthook
+
+
+def _set_filters(filters: list[Any]) -> None:
+    if filters != warnings.filters:
+        warnings.resetwarnings()
+        warnings.filters.extend(filters)  # type: ignore[attr-defined]
 
 
 def differences(old: dict[str, str], new: dict[str, str]) -> dict[str, str | None]:
@@ -64,10 +69,23 @@ def set_variables(values: dict[str, str | None], env: Any = os.environ) -> None:
             env[name] = value
 
 
-def _additions(old: list[Any], new: list[Any]) -> tuple[list[Any], list[Any]]:
-    """What was put in front of the old entries, and what after them."""
-    first = next((i for i, entry in enumerate(new) if entry in old), len(new))
-    return new[:first], [entry for entry in new[first:] if entry not in old]
+class _Edit:
+    """What an import did to a list, to be done again to one that the script may have added to."""
+
+    def __init__(self, old: list[Any], new: list[Any]) -> None:
+        self._dropped = [entry for entry in old if entry not in new]
+        for size in range(len(new) + 1):  # the shortest front that accounts for the new order
+            self._front = new[:size]
+            kept = self._kept(old)
+            self._back = new[size + len(kept) :]
+            if new[size : size + len(kept)] == kept:
+                break
+
+    def applied_to(self, entries: Iterable[Any]) -> list[Any]:
+        return [*self._front, *self._kept(entries), *self._back]
+
+    def _kept(self, entries: Iterable[Any]) -> list[Any]:
+        return [e for e in entries if e not in self._front and e not in self._dropped]
 
 
 def _location(package: str) -> str | None:
@@ -86,8 +104,8 @@ class Load:
         self.roots = roots
         self.read = watch.variables.read
         self.variables = differences(before.environ, dict(os.environ))
-        self.path = _additions(before.path, sys.path)
-        self.filters = _additions(before.filters, list(warnings.filters))
+        self.path = _Edit(before.path, sys.path)
+        self.filters = _Edit(before.filters, list(warnings.filters))
         self.excepthook = sys.excepthook if sys.excepthook is not before.excepthook else None
         self.exit_handlers = watch.exit_handlers
         self.warnings = watch.warnings
@@ -99,7 +117,7 @@ class Load:
 
     def replay(self) -> None:
         set_variables(self.variables)
-        sys.path[:] = [*self.path[0], *sys.path, *self.path[1]]
+        sys.path[:] = self.path.applied_to(sys.path)
         if self.templates:
             self.templates.renew()
         sys.excepthook = self.excepthook or sys.excepthook
@@ -109,10 +127,7 @@ class Load:
         write_output(self.output)
         for warning in self.warnings:
             _warn_again(warning)
-        for append, filters in ((False, self.filters[0][::-1]), (True, self.filters[1])):
-            for action, text, category, module, line in filters:
-                text, module = (getattr(p, "pattern", p) or "" for p in (text, module))
-                warnings.filterwarnings(action, text, category, module, line, append)
+        _set_filters(self.filters.applied_to(warnings.filters))
 
 
 def write_output(output: dict[int, bytes]) -> None:
