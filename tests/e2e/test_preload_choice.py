@@ -36,6 +36,22 @@ def test_installed_imports_at_the_top_are_found_through_the_users_modules(launch
     assert not (launch.folder / "ran").exists()
 
 
+def test_an_import_that_the_script_never_reaches_has_no_effect(launch):
+    install(launch, "extra", "import os; os.environ['FAST'] = '1'")
+    install(launch, "lib")
+    script = launch.write("""
+        import os
+        try:
+            import absent
+            import extra
+        except ImportError:
+            pass
+        import lib
+        print(os.getenv("FAST"), lib.preloaded())
+    """)
+    assert launch.run("--preload", script).out == "None True\n"
+
+
 def test_an_edit_to_the_users_module_is_picked_up_on_restart(launch):
     install(launch, "lib")
     launch.write("import lib\nVALUE = 'old'", "mine.py")

@@ -126,7 +126,8 @@ class _Walk:
         """`certain`: these statements run, and the script has not begun its real work yet."""
         for node in body:
             for found in _imports_of(node, file.package):
-                self._import(found, certain)
+                if self._import(found, certain) is Origin.MISSING and not self.barrier:
+                    certain = False  # the block ends here, with an ImportError
             self._look_for_change(file, list(scan.run_at_once(node)))
             if isinstance(node, ast.If):
                 guard = scan.is_main_guard(node)
@@ -153,7 +154,7 @@ class _Walk:
                 self._followed.add(name)
                 pending += [(f, list(ast.walk(node))) for f, node in self._definitions[name]]
 
-    def _import(self, found: Import, certain: bool) -> None:
+    def _import(self, found: Import, certain: bool) -> Origin:
         origin = self._origins.of_package(package_of(found.module))
         if origin is Origin.OWN:
             for module in found.paths():
@@ -164,6 +165,7 @@ class _Walk:
                 self.held_back.append(found)
         elif origin is Origin.INSTALLED and certain:
             self.agenda.steps.append(Step((found,), self._place))
+        return origin
 
 
 def _only_named(walk: _Walk, origins: Origins, modules: list[str]) -> list[str]:
