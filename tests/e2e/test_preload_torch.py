@@ -196,6 +196,19 @@ def test_imports_that_spoil_torch_are_left_out(launch):
     assert shown["modules"][0] == "torch"
 
 
+def test_a_library_builds_its_tensors_with_the_default_that_the_script_has_set(launch):
+    install(launch, "lib", "import torch; THIRD = torch.tensor(1 / 3)")
+    script = launch.write("""
+        import torch
+        torch.set_default_dtype(torch.float64)
+        import lib
+        print(lib.THIRD.dtype)
+    """)
+    job = launch.run("--preload=torch,lib", script)
+    assert job.out == "torch.float64\n"
+    assert notes(job) == ["each rank imports lib itself: job.py:2 changes torch's defaults first"]
+
+
 def test_a_rank_that_never_imports_the_preloaded_torch_ends_cleanly(launch):
     job = launch.run("--preload=torch", launch.write("import sys; print('torch' in sys.modules)"))
     assert (job.out, job.err) == ("False\n", "")

@@ -23,6 +23,9 @@ _FUNCTIONS = {
     "addsitedir": "sys.path",
     "chdir": "the working folder",
     "sched_setaffinity": "the CPU affinity",
+    "set_default_device": "torch's defaults",
+    "set_default_dtype": "torch's defaults",
+    "set_default_tensor_type": "torch's defaults",
 }
 
 
