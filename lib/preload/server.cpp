@@ -86,6 +86,13 @@ void append_new(std::vector<std::string>& to, const std::vector<std::string>& mo
   }
 }
 
+// An import may have started a process outside the server's group.
+void end_children(const std::vector<pid_t>& spared) {
+  for (auto left = os::kill_children(spared); !left.empty(); left = os::kill_children(spared)) {
+    for (const pid_t child : left) ::waitpid(child, nullptr, 0);
+  }
+}
+
 }  // namespace
 
 class Server::Impl {
@@ -214,6 +221,7 @@ std::vector<pid_t> Server::pids() const {
 
 Preview preview(const Settings& settings) {
   os::become_subreaper();
+  const auto inherited = os::children_of(::getpid());
   os::Loop loop;
   Servers servers(loop, settings, [&] { loop.stop(); });
   while (servers.first_in(State::kBusy) != nullptr) loop.run();
@@ -224,10 +232,9 @@ Preview preview(const Settings& settings) {
     append_new(result.modules, member.process->loaded().modules);
     append_new(result.notes, member.process->loaded().notes);
     if (member.process->state() != State::kReady) refusal = member.process->reason();
-    const pid_t group = member.process->group();
-    member.process.reset();
-    while (::waitpid(-group, nullptr, 0) > 0) continue;
   }
+  servers.members().clear();
+  end_children(inherited);
   if (!refusal.empty()) return {.notes = {printable(plain_starts(refusal))}};
   return result;
 }

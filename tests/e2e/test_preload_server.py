@@ -95,6 +95,13 @@ def test_nothing_outlives_the_launcher(launch, blow, moment):
     wait_until(lambda: not launch.survivors(), "the server to go")
 
 
+def test_a_dry_run_ends_the_daemon_that_an_import_has_started(launch):
+    source = "import subprocess; subprocess.Popen(['sleep', '999'], start_new_session=True)"
+    install(launch, "lib", source)
+    assert "starts a process" in launch.run("--preload", "--dry-run", reporter(launch, "lib")).out
+    assert not launch.survivors()
+
+
 def openmp_runtimes():
     """LLVM's, and Intel's where it is installed."""
     folders = ["/usr/lib/llvm-*/lib", f"{sys.prefix}/lib", f"{os.environ.get('CONDA_PREFIX')}/lib"]
