@@ -124,6 +124,32 @@ def test_an_import_after_a_change_comes_after_it(launch, change, option):
     assert notes(job) == [f"each rank imports lib itself: {CHANGES[change]} first"]
 
 
+SET_UPS = {
+    "early.configure('set')": "early",
+    "from early import configure as c; c('set')": "early",
+    "early.SETTINGS['mode'] = 'set'": "early",
+    "early.SETTINGS.update(mode='set')": "early",
+    "setattr(early, 'SETTINGS', {'mode': 'set'})": "early",
+    "string.mode = 'set'": "string",
+}
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_an_import_sees_a_setting_or_a_patch_made_above_it(launch, set_up):
+    install(launch, "early", "SETTINGS = {}\ndef configure(mode): SETTINGS['mode'] = mode")
+    read = "MODE = early.SETTINGS.get('mode', getattr(string, 'mode', None))"
+    install(launch, "lib", f"import early, string; {read}")
+    script = launch.write(f"""
+        import string, warnings; warnings.simplefilter("ignore"); import early
+        {set_up}
+        import lib
+        print(lib.MODE, early.preloaded())
+    """)
+    job = launch.run("--preload", script)
+    assert job.out == "set True\n"
+    assert notes(job) == [f"each rank imports lib itself: job.py:2 sets up {SET_UPS[set_up]} first"]
+
+
 def test_a_change_that_is_defined_but_made_later_holds_nothing_back(launch):
     write_changers(launch)
     script = launch.write("""
@@ -143,7 +169,7 @@ def test_a_change_that_reading_cannot_find_makes_the_rank_start_over(launch, cha
     install(launch, "sly", f"import os, sys\ndef prepare(): {change}")
     script = launch.write("""
         import os, sly
-        sly.prepare()
+        ready = sly.prepare()
         import lib
         print(lib.MODE, lib.preloaded(), os.environ["RANK"], os.environ["PYTHONPATH"])
     """)
@@ -171,7 +197,7 @@ def test_an_import_hook_sees_preloaded_modules(launch, answer, preloaded):
     install(launch, "lib/__init__.py", "from . import part")
     install(launch, "lib/part.py")
     script = launch.write(
-        "import hook; hook.start(); import lib; print(hook.seen, lib.preloaded())"
+        "import hook; _ = hook.start(); import lib; print(hook.seen, lib.preloaded())"
     )
     assert launch.run("--preload", script).out == f"['lib', 'lib.part'] {preloaded}\n"
 

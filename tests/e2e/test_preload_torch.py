@@ -206,7 +206,7 @@ def test_a_library_builds_its_tensors_with_the_default_that_the_script_has_set(l
     """)
     job = launch.run("--preload=torch,lib", script)
     assert job.out == "torch.float64\n"
-    assert notes(job) == ["each rank imports lib itself: job.py:2 changes torch's defaults first"]
+    assert notes(job) == ["each rank imports lib itself: job.py:2 sets up torch first"]
 
 
 def test_a_rank_that_never_imports_the_preloaded_torch_ends_cleanly(launch):

@@ -147,12 +147,20 @@ class _Walk:
         pending = [(file, nodes)]
         while pending and not self.barrier:
             file, nodes = pending.pop()
-            for change in file.scope.changes(nodes):
-                self.barrier = f"{file.at(change.line)} changes {change.what} first"
-                break
+            self.barrier = self._first_change(file, nodes)
             for name in set(file.scope.callees(nodes)) - self._followed:
                 self._followed.add(name)
                 pending += [(f, list(ast.walk(node))) for f, node in self._definitions[name]]
+
+    def _first_change(self, file: _File, nodes: list[ast.AST]) -> str | None:
+        for change in file.scope.changes(nodes):
+            return f"{file.at(change.line)} changes {change.what} first"
+        for touch in file.scope.touches(nodes):
+            origin = self._origins.of_package(touch.package)
+            # Most scripts call the standard library early on, to set up warnings and logging.
+            if origin is Origin.INSTALLED or (origin is Origin.STANDARD and not touch.is_call):
+                return f"{file.at(touch.line)} sets up {touch.package} first"
+        return None
 
     def _import(self, found: Import, certain: bool) -> Origin:
         origin = self._origins.of_package(package_of(found.module))

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from .steps import package_of
+
 ENVIRON = "os.environ"
 
 # Walking a tree is slow, and a file without one of these words changes nothing itself.
@@ -23,9 +25,6 @@ _FUNCTIONS = {
     "addsitedir": "sys.path",
     "chdir": "the working folder",
     "sched_setaffinity": "the CPU affinity",
-    "set_default_device": "torch's defaults",
-    "set_default_dtype": "torch's defaults",
-    "set_default_tensor_type": "torch's defaults",
 }
 
 
@@ -33,6 +32,14 @@ class Change(NamedTuple):
     what: str
     line: int
     variables: frozenset[str] | None = frozenset()  # None: some that cannot be named
+
+
+class Touch(NamedTuple):
+    """An assignment inside an imported package, or a call to it that is made for its effect."""
+
+    package: str
+    line: int
+    is_call: bool
 
 
 def statements(body: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -66,6 +73,10 @@ def is_for_type_checkers(node: ast.AST) -> bool:
     return isinstance(node, ast.If) and ast.unparse(node.test).split(".")[-1] == "TYPE_CHECKING"
 
 
+def _is_stored(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))
+
+
 def _names(keys: Iterable[ast.expr | None]) -> frozenset[str] | None:
     values = [key.value if isinstance(key, ast.Constant) else None for key in keys]
     names = [value for value in values if isinstance(value, str)]
@@ -86,7 +97,9 @@ class Scope:
         self._meanings: dict[str, str] = {}
         for node in statements(tree.body):
             if isinstance(node, ast.Import):
-                self._meanings.update({a.asname: a.name for a in node.names if a.asname})
+                for alias in node.names:
+                    name = alias.name if alias.asname else package_of(alias.name)
+                    self._meanings[alias.asname or name] = name
             elif isinstance(node, ast.ImportFrom):
                 for alias in node.names:
                     self._meanings[alias.asname or alias.name] = f"{node.module}.{alias.name}"
@@ -119,8 +132,23 @@ class Scope:
                 line = getattr(node, "lineno", 0)
                 yield Change(what, line, variables if what == ENVIRON else frozenset())
 
+    def touches(self, nodes: Iterable[ast.AST]) -> Iterator[Touch]:
+        for node in nodes:
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                is_call = self.name_of(node.value.func) not in ("setattr", "delattr")
+                subjects = [node.value.func] if is_call else node.value.args[:1]
+            elif isinstance(node, (ast.Attribute, ast.Subscript)) and _is_stored(node):
+                is_call, subjects = False, [node]
+            else:
+                continue
+            for subject in subjects:
+                while isinstance(subject, (ast.Attribute, ast.Subscript, ast.Call)):
+                    subject = subject.func if isinstance(subject, ast.Call) else subject.value
+                if isinstance(subject, ast.Name) and subject.id in self._meanings:
+                    yield Touch(package_of(self._meanings[subject.id]), node.lineno, is_call)
+
     def _assignment(self, node: ast.AST) -> tuple[str, frozenset[str] | None] | None:
-        stored = isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))
+        stored = _is_stored(node)
         if stored and isinstance(node, ast.Subscript):
             what, variables = self.name_of(node.value), _names([node.slice])
         elif stored and isinstance(node, ast.Attribute):
