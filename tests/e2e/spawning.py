@@ -27,9 +27,10 @@ def write(launch, top, main, name="parent.py"):
     return launch.write(source, name)
 
 
-def start(launch, top, main, env=None, **options):
+def start(launch, top, main, env=None, prefix=(), **options):
     script = write(launch, top, main)
-    return launch.start_command(sys.executable, script, env={**ENV, **(env or {})}, **options)
+    env = {**ENV, **(env or {})}
+    return launch.start_command(*prefix, sys.executable, script, env=env, **options)
 
 
 def run(launch, top, main, status=0, **options):

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from machines import cgroup, entering, with_mounts
 from spawning import run
 
 
@@ -133,17 +134,56 @@ def test_what_multiprocessing_shares_stays_shared(launch):
 
 def test_what_cannot_reach_a_rank_is_refused_by_name(launch):
     main = """
-        import threading
+        import ctypes, threading
         forked = multiprocessing.get_context("fork").Queue()
-        for fn, *args in [(idle, 1, {"q": forked}), (idle, threading.Lock()), (lambda i: 0,)]:
+        calls = [(idle, 1, {"q": forked}), (idle, threading.Lock()), (lambda i: 0,)]
+        for fn, *args in [*calls, (idle, ctypes.c_char_p())]:
             try:
                 ranklaunch.spawn(fn, args)
             except TypeError as error:
                 print(error)
     """
-    forked, local, function = run(launch, "", main).out.splitlines()
+    forked, local, function, pointer = run(launch, "", main).out.splitlines()
     assert forked.startswith("args[1] (dict)") and "get_context('spawn')" in forked
     assert local.startswith("args[0] (lock)") and function.startswith("fn (function)")
+    assert pointer.startswith("args[0] (c_char_p)")
+
+
+def offer_large_arguments(launch, prefix):
+    """What is said of 20 MiB, and of 300 MiB within the pickle and beside it."""
+    main = """
+        import mmap, pickle
+        # Until it is written to, this memory costs the parent nothing.
+        large = [bytes(300 << 20), pickle.PickleBuffer(mmap.mmap(-1, 300 << 20))]
+        for value in [bytes(20 << 20), *large]:
+            try:
+                print(ranklaunch.spawn(size, [value]))
+            except MemoryError as error:
+                print(error)
+    """
+    return run(launch, "def size(i, data): return len(data)", main, prefix=prefix).out.splitlines()
+
+
+def test_arguments_beyond_the_cgroups_memory_are_refused(launch):
+    with cgroup("memory") as group:
+        v2 = group / "memory.max"
+        (v2 if v2.exists() else group / "memory.limit_in_bytes").write_text("200M")
+        small, copied, mapped = offer_large_arguments(launch, entering(group))
+    assert small == str([20 << 20])
+    assert copied.startswith("args[0] (bytes)") and mapped.startswith("args[0] (PickleBuffer)")
+    assert "memory available; give payload_via='file'" in copied
+
+
+def test_cgroup_v2_counts_an_ancestors_limit_and_not_its_cache(launch):
+    prefix = with_mounts(f"""
+        echo 0::/job/step >member; mount --bind member /proc/$$/cgroup
+        mount -t tmpfs none /sys/fs/cgroup; mkdir -p /sys/fs/cgroup/job/step; cd /sys/fs/cgroup/job
+        echo max >step/memory.max; echo 0 >step/memory.current
+        echo {500 << 20} >memory.max; echo {450 << 20} >memory.current
+        echo inactive_file {150 << 20} >memory.stat; cd "$OLDPWD"
+    """)
+    small, *large = offer_large_arguments(launch, prefix)
+    assert small == str([20 << 20]) and ["the 166 MiB" in line for line in large] == [True, True]
 
 
 def test_a_result_that_cannot_be_sent_does_not_fail_the_job(launch):

@@ -40,7 +40,7 @@ class _Pickler(pickle.Pickler):
     """multiprocessing's reductions, less those that would go wrong in a rank."""
 
     def __init__(self, writer: _parcel.Writer, main_is_importable: bool) -> None:
-        super().__init__(writer.file, _parcel.PROTOCOL, buffer_callback=writer.set_aside)
+        super().__init__(writer, _parcel.PROTOCOL, buffer_callback=writer.set_aside)
         self.dispatch_table = reduction.ForkingPickler(io.BytesIO()).dispatch_table
         self._main_is_importable = main_is_importable
 
@@ -106,9 +106,12 @@ def write_call(
         for position, value in enumerate([fn, *args]):
             try:
                 pickler.dump(value)
-            except (pickle.PicklingError, AttributeError, RuntimeError, TypeError) as error:
+            except OSError:
+                raise  # such as a full disk, which is no fault of this argument
+            except Exception as error:
                 name = f"args[{position - 1}]" if position else "fn"
-                raise TypeError(
+                kind = MemoryError if isinstance(error, MemoryError) else TypeError
+                raise kind(
                     f"{name} ({type(value).__name__}) cannot be sent to the ranks: {error}"
                 ) from error
     finally:

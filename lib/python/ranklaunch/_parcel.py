@@ -16,9 +16,11 @@ PROTOCOL = 5  # the first with buffers out of band
 _SMALLEST_MAPPED = 1 << 12
 _ALIGNMENT = 64
 _OFFSET_SIZE = 8
+_UNCHECKED = 16 << 20  # bytes between two looks at the memory that is left
 
 # Some builds of Python lack the names of these.
 _ADD_SEALS = 1033
+_GET_SEALS = 1034
 _ALL_SEALS = 0xF
 
 
@@ -34,34 +36,65 @@ def nameless_file(on_disk: bool = False) -> BinaryIO:
     return tempfile.TemporaryFile()
 
 
+def _is_in_memory(file: BinaryIO) -> bool:
+    try:
+        fcntl.fcntl(file.fileno(), _GET_SEALS)
+    except OSError:
+        return False  # only a memfd or a file of tmpfs has seals
+    return True
+
+
 class Writer:
-    """Give `file` and `set_aside` to picklers, then call `finish`."""
+    """Give it and its `set_aside` to picklers, then call `finish`. May raise MemoryError."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.file = file
+        self._file = file
         self._buffers: list[memoryview] = []
+        self._size = 0
+        self._checked = 0
+
+    def write(self, data: bytes) -> int:
+        self._grow(len(data))
+        return self._file.write(data)
 
     def set_aside(self, buffer: pickle.PickleBuffer) -> bool:
         view = buffer.raw()
         in_band = view.nbytes < _SMALLEST_MAPPED
         if not in_band:
+            self._grow(view.nbytes)
             self._buffers.append(view)
         return in_band
 
     def finish(self) -> None:
+        file = self._file
         places = []
         for view in self._buffers:
-            self.file.write(bytes(-self.file.tell() % _ALIGNMENT))
-            places.append((self.file.tell(), view.nbytes))
-            self.file.write(view)
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            places.append((file.tell(), view.nbytes))
+            file.write(view)
         self._buffers.clear()
-        offset = self.file.tell()
-        self.file.write(pickle.dumps(places, PROTOCOL) + offset.to_bytes(_OFFSET_SIZE, "little"))
-        self.file.flush()
+        offset = file.tell()
+        file.write(pickle.dumps(places, PROTOCOL) + offset.to_bytes(_OFFSET_SIZE, "little"))
+        file.flush()
         try:
-            fcntl.fcntl(self.file.fileno(), _ADD_SEALS, _ALL_SEALS)
+            fcntl.fcntl(file.fileno(), _ADD_SEALS, _ALL_SEALS)
         except OSError:
             pass  # only a memfd can be sealed
+
+    def _grow(self, count: int) -> None:
+        # A write beyond the memory does not fail: the kernel kills some process instead.
+        self._size += count
+        if self._size < self._checked + _UNCHECKED or not _is_in_memory(self._file):
+            return
+        from . import _memory
+
+        self._checked = self._size
+        room = self._file.tell() + _memory.available()
+        if self._size > room:
+            raise MemoryError(
+                f"it does not fit in the {room / (1 << 20):,.0f} MiB of memory available; give "
+                "payload_via='file', with TMPDIR on a disk"
+            )
 
 
 class _Cursor(io.RawIOBase):

@@ -40,7 +40,7 @@ class _Mailbox:
         with _parcel.nameless_file(self._setup.on_disk) as file:
             writer = _parcel.Writer(file)
             # Plain pickling: what multiprocessing would share dies with this process.
-            pickle.dump(value, file, _parcel.PROTOCOL, buffer_callback=writer.set_aside)
+            pickle.dump(value, writer, _parcel.PROTOCOL, buffer_callback=writer.set_aside)
             writer.finish()
             with socket.socket(fileno=os.dup(self._setup.mailbox_fd)) as channel:
                 channel.settimeout(None)

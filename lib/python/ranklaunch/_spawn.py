@@ -63,8 +63,9 @@ def start_processes(
     `nprocs` is a number, "gpu", "cpu" or "auto". `options` are the launcher's long options, as in
     `max_restarts=3, label=True, env={"A": "1"}`.
 
-    Raises TypeError for an argument that cannot reach a rank, ProcessRaisedException or
-    ProcessExitedException for a rank's failure, and LaunchError for any other.
+    Raises TypeError or MemoryError for an argument that cannot reach a rank,
+    ProcessRaisedException or ProcessExitedException for a rank's failure, and LaunchError for any
+    other.
     """
     from ._context import ProcessContext
 
