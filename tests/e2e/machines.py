@@ -10,7 +10,7 @@ import sys
 import xml.etree.ElementTree as xml
 from pathlib import Path
 
-from harness import ROOT, require
+from harness import ROOT, require, wait_until
 
 BUILD = ROOT / "build"
 DRIVERS = BUILD / "drivers"
@@ -103,6 +103,7 @@ def cgroup(controller, parent=None):
     try:
         yield group
     finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
         group.rmdir()
 
 

@@ -60,7 +60,7 @@ def test_all_ranks_run_before_any_has_read_its_arguments(launch):
 @pytest.mark.parametrize("via", ["memfd", "file"])
 def test_arrays_are_mapped_writable_and_the_same_after_a_restart(launch, via):
     top = """
-        import numpy
+        import atexit, numpy
 
         def work(i, arrays):
             big = arrays[0]
@@ -74,7 +74,11 @@ def test_arrays_are_mapped_writable_and_the_same_after_a_restart(launch, via):
             assert big.ctypes.data % 64 == 0 and not arrays[2].flags.writeable
             big += 1
             if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
-                return "stale" if i else sys.exit(3)
+                if i == 1:
+                    atexit.register(open, "sent", "w")
+                    return "stale"
+                until("sent")
+                sys.exit(3)
             return (total, arrays) if i == 0 else None
     """
     main = f"""

@@ -1,6 +1,7 @@
 """The launcher's options, as keywords of ranklaunch.spawn."""
 
 import json
+import sys
 
 from harness import free_port
 from spawning import run
@@ -64,3 +65,13 @@ def test_two_parents_form_one_job(launch):
         [[0, "0", "4"], [1, "1", "4"]],
         [[0, "2", "4"], [1, "3", "4"]],
     ]
+
+
+def test_results_and_exceptions_pass_through_a_wrapper_of_the_interpreter(launch):
+    launch.write(f'#!/bin/sh\n"{sys.executable}" "$@" || exit\necho wrapped', "profile")
+    main = """
+        print(ranklaunch.spawn(max, [7], python="./profile"))
+        ranklaunch.spawn(divmod, [0], python="./profile")
+    """
+    job = run(launch, "", main, status=1)
+    assert job.out == "wrapped\n[7]\n" and "ranklaunch.ProcessRaisedException" in job.err

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from . import _parcel, _store
 
-# A message is the rank's index, its pid and one of the kinds below, with a parcel attached.
+# A message is the rank's index, its session and one of the kinds below, with a parcel attached.
 MESSAGE = struct.Struct("iii")
 RETURNED, RAISED, UNSENDABLE = range(3)
 
@@ -33,6 +33,8 @@ class _Mailbox:
         self._setup = setup
         self._index = index
         self._pid = os.getpid()
+        # The pid that the launcher knows, even where it started a wrapper of this interpreter.
+        self._session = os.getsid(0)
 
     def send(self, kind: int, value: object) -> None:
         if os.getpid() != self._pid:
@@ -44,7 +46,7 @@ class _Mailbox:
             writer.finish()
             with socket.socket(fileno=os.dup(self._setup.mailbox_fd)) as channel:
                 channel.settimeout(None)
-                message = MESSAGE.pack(self._index, self._pid, kind)
+                message = MESSAGE.pack(self._index, self._session, kind)
                 socket.send_fds(channel, [message], [file.fileno()])
 
     def send_result(self, result: object) -> None:
