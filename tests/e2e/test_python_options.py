@@ -75,3 +75,33 @@ def test_results_and_exceptions_pass_through_a_wrapper_of_the_interpreter(launch
     """
     job = run(launch, "", main, status=1)
     assert job.out == "wrapped\n[7]\n" and "ranklaunch.ProcessRaisedException" in job.err
+
+
+def test_false_turns_a_switch_off_and_is_refused_elsewhere(launch):
+    launch.write('{"label": true}', "job.json")
+    main = """
+        ranklaunch.spawn(print, config="job.json", label=False, preload=False)
+        for name in ["bind", "stdin", "lable"]:
+            try:
+                ranklaunch.spawn(print, **{name: False})
+            except ranklaunch.LaunchError as error:
+                print(error.exit_code, name in str(error))
+    """
+    assert run(launch, "", main).out == "0\n" + "2 True\n" * 3
+
+
+def test_a_scheduler_has_no_say_unless_a_keyword_is_about_nodes(launch):
+    ones = ["JOB_ID", "STEP_ID", "PROCID", "LOCALID", "STEP_NUM_NODES"]
+    step = {
+        "STEP_NUM_TASKS": 4,
+        "STEP_TASKS_PER_NODE": 4,
+        "NODEID": 0,
+        "STEP_NODELIST": "localhost",
+    }
+    env = {f"SLURM_{name}": value for name, value in {**dict.fromkeys(ones, 1), **step}.items()}
+    main = """
+        print(ranklaunch.spawn(world, nprocs=2))
+        ranklaunch.spawn(world, nprocs=2, standalone=False)
+    """
+    job = run(launch, "def world(i): return os.environ['WORLD_SIZE']", main, status=1, env=env)
+    assert job.out == "['2', '2']\n" and "srun" in job.err

@@ -68,10 +68,10 @@ def _text(value: object) -> str:
 
 def _flags(name: str, value: object) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if value is None or value is False:
+    if value is None:
         return []
-    if value is True:
-        return [flag]
+    if isinstance(value, bool):
+        return [flag if value else f"{flag}=false"]
     if isinstance(value, Mapping):
         joint = ":" if name in ("tee", "redirects") else "="
         items = [f"{key}{joint}{_text(item)}" for key, item in value.items()]
