@@ -93,3 +93,16 @@ def test_a_rank_that_stops_beating_is_a_launch_error(launch):
     """
     # Without the beat, the allowance for start-up would still hold.
     assert run(launch, top, main).out == "124 hang 0\n"
+
+
+def test_a_failure_before_any_rank_starts_has_its_cause(launch):
+    main = """
+        for options in [{"payload": {"a": "absent"}}, {"health_check": "exit 3"}]:
+            try:
+                ranklaunch.spawn(idle, **options)
+            except ranklaunch.LaunchError as error:
+                print(error.exit_code, error)
+    """
+    payload, health = run(launch, "", main).out.splitlines()
+    assert payload.startswith("2 cannot read payload A from absent")
+    assert health.startswith("125 the health check exited 3")

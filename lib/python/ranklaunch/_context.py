@@ -198,16 +198,17 @@ class ProcessContext(Generic[T]):
 
     def _finish(self) -> None:
         status = self._launcher.wait()
+        report = self._report.read()
         if status == 0 and signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:
             # Something else may have reaped it, which subprocess takes for success.
-            status = self._report.read().get("exit_code", 0 if self._pids else 2)
+            status = report.get("exit_code", 0 if self._pids else 2)
         self._read_mail()
-        if status != 0 and not self._pids:
-            self._failure = _outcome.refusal(self._command, status)
+        if status == 2 and report.get("exit_code") != status:
+            self._failure = _outcome.refusal(self._command)
         elif status != 0:
             words = {pid: self._last_word(index) for index, pid in enumerate(self._pids)}
             tracebacks = {pid: text for pid, (kind, text) in words.items() if kind == RAISED}
-            self._failure = _outcome.failure(status, self._report.read(), self._pids, tracebacks)
+            self._failure = _outcome.failure(status, report, self._pids, tracebacks)
         self._finished = True
         self._args = ()
         self._owned.close()

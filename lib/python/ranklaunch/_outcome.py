@@ -54,14 +54,12 @@ class Report:
             return {}
 
 
-def refusal(command: Command, status: int) -> LaunchError:
-    """For a launcher that started nothing. It said why on a standard error that we cannot read."""
-    reason = ""
-    if status == 2:
-        argv = command.argv(0, dry_run=True)
-        again = subprocess.run(argv, env=command.env, pass_fds=command.fds, capture_output=True)
-        reason = again.stderr.decode(errors="replace").strip() if again.returncode == 2 else ""
-    return LaunchError(reason or _describe_end(status), status)
+def refusal(command: Command) -> LaunchError:
+    """For options too bad for a report. The cause went to a standard error that we cannot read."""
+    argv = command.argv(0, dry_run=True)
+    again = subprocess.run(argv, env=command.env, pass_fds=command.fds, capture_output=True)
+    reason = again.stderr.decode(errors="replace").strip() if again.returncode == 2 else ""
+    return LaunchError(reason or _describe_end(2), 2)
 
 
 def failure(
