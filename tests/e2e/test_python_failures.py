@@ -1,8 +1,10 @@
 """How a job's failure reaches the caller of ranklaunch.spawn."""
 
 import json
+import os
 
 import pytest
+from ranklaunch import LaunchError, ProcessRaisedException, _outcome
 from spawning import run
 
 
@@ -106,3 +108,20 @@ def test_a_failure_before_any_rank_starts_has_its_cause(launch):
     payload, health = run(launch, "", main).out.splitlines()
     assert payload.startswith("2 cannot read payload A from absent")
     assert health.startswith("125 the health check exited 3")
+
+
+def test_another_nodes_rank_is_not_taken_for_ours_that_has_its_pid():
+    # Containers of one image count their pids alike.
+    ranks = [
+        {"rank": 1, "host": "other-pod", "pid": 9, "status": 7, "signal": None},
+        {"rank": 0, "host": os.uname().nodename, "pid": 9, "status": 1, "signal": None},
+    ]
+
+    def failure(reason):
+        cause = {"reason": reason, "rank": 1, "message": "failed"}
+        report = {"exit_code": 7, "root_cause": cause, "attempts": [{"ranks": ranks}]}
+        return _outcome.failure(7, report, [9], {9: "lost a peer"})
+
+    theirs, ours = failure("exit"), failure("suspect")
+    assert (type(theirs), theirs.rank, theirs.exit_code) == (LaunchError, 1, 7)
+    assert (type(ours), ours.exit_code) == (ProcessRaisedException, 1)

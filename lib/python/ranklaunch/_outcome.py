@@ -69,7 +69,10 @@ def failure(
     cause = report.get("root_cause") if report.get("exit_code") == status else None
     if not cause:
         return LaunchError(_describe_end(status), status)
-    ranks = report["attempts"][-1]["ranks"] if report["attempts"] else []
+    everyone = report["attempts"][-1]["ranks"] if report["attempts"] else []
+    # A pid alone would not do: containers of one image count theirs alike.
+    host = os.uname().nodename
+    ranks = [rank for rank in everyone if rank["host"] == host and rank["pid"] in pids]
     note = ""
     if cause["reason"] == "suspect":
         # That rank did not fail, so the exception is that of one which missed it.
@@ -77,7 +80,7 @@ def failure(
         culprit = next((rank for rank in ranks if rank["pid"] in tracebacks), None)
     else:
         culprit = next((rank for rank in ranks if rank["rank"] == cause["rank"]), None)
-    if cause["reason"] not in _RANK_REASONS or not culprit or culprit["pid"] not in pids:
+    if cause["reason"] not in _RANK_REASONS or not culprit:
         return LaunchError(cause["message"], status, cause["reason"], cause["rank"])
     pid = culprit["pid"]
     index = pids.index(pid)
