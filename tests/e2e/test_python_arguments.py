@@ -136,6 +136,17 @@ def test_what_multiprocessing_shares_stays_shared(launch):
     assert run(launch, top, main).err == ""
 
 
+def test_a_lock_that_only_the_function_holds_lasts_until_the_ranks_have_it(launch):
+    top = "def work(lock, i): return lock.acquire()"
+    main = """
+        from functools import partial
+        mp = multiprocessing.get_context("spawn")
+        context = ranklaunch.spawn(partial(work, mp.Lock()), join=False)
+        print(context.results())
+    """
+    assert run(launch, top, main).out == "[True]\n"
+
+
 def test_what_cannot_reach_a_rank_is_refused_by_name(launch):
     main = """
         import ctypes, threading

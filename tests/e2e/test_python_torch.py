@@ -77,3 +77,13 @@ def test_a_world_that_the_parent_names_reaches_the_ranks(launch):
         assert own[0] != "1" and own[1] == "1"
     """
     run(launch, top, main)
+
+
+def test_a_ranks_children_are_not_told_that_the_parents_port_is_served(launch):
+    # If they were, none would listen there.
+    top = "def work(i): os.system('echo $MASTER_PORT $TORCHELASTIC_USE_AGENT_STORE')"
+    assert run(launch, top, "ranklaunch.spawn(work)", env={"MASTER_PORT": 1}).out == "1 False\n"
+
+
+def test_what_the_parent_has_printed_comes_before_the_ranks_output(launch):
+    assert run(launch, "", "print('starting'); ranklaunch.spawn(print)").out == "starting\n0\n"

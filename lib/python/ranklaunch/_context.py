@@ -43,10 +43,10 @@ class ProcessContext(Generic[T]):
         self._mail: dict[int, tuple[int, int, Any]] = {}  # by index: pid, kind and value
         self._failure: Exception | None = None
         self._finished = False
-        self._args = args  # a lock or a shared array lasts only as long as its object
+        self._sent: object = (fn, args)  # a lock or a shared array ends with its object
         self._owned = contextlib.ExitStack()
         try:
-            self._start(fn, daemon)
+            self._start(fn, args, daemon)
         except BaseException:
             self._owned.close()
             raise
@@ -105,7 +105,7 @@ class ProcessContext(Generic[T]):
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def _start(self, fn: Callable[..., T], daemon: bool) -> None:
+    def _start(self, fn: Callable[..., T], args: Sequence[object], daemon: bool) -> None:
         command = self._command
         on_disk = command.options.get("payload_via") == "file"
         with contextlib.ExitStack() as theirs:
@@ -125,13 +125,14 @@ class ProcessContext(Generic[T]):
             reads_stdin = "stdin" in command.options
             setup = Setup(mailbox_fd, tracker_fd, command.parent_variables, reads_stdin, on_disk)
             parcel = theirs.enter_context(_parcel.nameless_file(on_disk))
-            shared = _call.write_call(parcel, fn, self._args, daemon, setup)
+            shared = _call.write_call(parcel, fn, args, daemon, setup)
             # Passed as it is. As a --payload it would be copied a second time.
             for_ranks = sorted({parcel.fileno(), mailbox_fd, tracker_fd, *shared})
             argv = command.argv(
                 parcel.fileno(), pass_fd=for_ranks, parent_fd=events_fd, report=self._report.path
             )
             fds = [*for_ranks, events_fd, *self._report.fds, *command.fds]
+            util._flush_std_streams()  # type: ignore[attr-defined]
             self._launcher = subprocess.Popen(argv, env=command.env, pass_fds=fds)
 
     def _stop(self) -> None:
@@ -210,7 +211,7 @@ class ProcessContext(Generic[T]):
             tracebacks = {pid: text for pid, (kind, text) in words.items() if kind == RAISED}
             self._failure = _outcome.failure(status, report, self._pids, tracebacks)
         self._finished = True
-        self._args = ()
+        self._sent = None
         self._owned.close()
         self._at_exit.cancel()
         _running.discard(self)

@@ -43,6 +43,8 @@ def serve_only_launchers_port(parent_variables: Mapping[str, str]) -> None:
         for variables in (os.environ, parent_variables)
         if variables.get(_SERVED) == "True"
     }
+    # For the rank's own children, which have no watcher.
+    os.environ[_SERVED] = str({**os.environ, **parent_variables}["MASTER_PORT"] in ports)
     watcher = _Watcher(ports)
     watcher.find_spec()  # --preload may have imported it already
     sys.meta_path.insert(0, watcher)
