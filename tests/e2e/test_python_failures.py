@@ -30,7 +30,7 @@ def test_a_ranks_failure_is_raised_in_the_parent(launch, failure, kind, code, na
             context.join()
         except ranklaunch.Process{kind}Exception as caught:
             error = pickle.loads(pickle.dumps(caught))
-        assert error.error_pid == context.pids()[2]
+        assert error.error_pid == error.pid == context.pids()[2]
         assert not any(os.path.exists(f"/proc/{{pid}}") for pid in context.pids())
         print(json.dumps([error.error_index, error.exit_code, error.signal_name, str(error)]))
     """

@@ -42,7 +42,7 @@ class ProcessException(_Failure):
         super().__init__(msg, error_index, error_pid, exit_code, signal_name)
         self.msg = msg
         self.error_index = error_index
-        self.error_pid = error_pid
+        self.error_pid = self.pid = error_pid  # older releases of PyTorch have only `pid`
         self.exit_code = exit_code
         self.signal_name = signal_name
 
