@@ -17,7 +17,7 @@ GpuAssignment::GpuAssignment(const job::PlacementSpec& spec, VisibleGpus visible
       narrowed_(spec.gpus.has_value()),
       // An index means another GPU to NVML, or once a script sets CUDA_DEVICE_ORDER. An inherited
       // list keeps its spelling, though, and --virtual-local-rank alone keeps torchrun's.
-      by_uuid_(!visible_.inherited && (spec.gpus || spec.gpus_per_rank)) {
+      by_uuid_(visible_.takes_uuids && (spec.gpus || spec.gpus_per_rank)) {
   if (!isolated_) return;
   if (!spec.gpus_per_rank && visible_.trusted && !visible_.inherited) {
     // torchrun numbers the devices without looking, and there may be a driver that we do not know.

@@ -189,9 +189,7 @@ VisibleGpus visible_gpus(const topology::GpuInventory& inventory, const Environm
   }
   if (inventory.seen_by_cuda) adopt_cuda_order(*inventory.seen_by_cuda, visible);
   // ROCm takes UUIDs in one variable alone, and its numbering is fixed.
-  if (inventory.driver == Driver::kAmd && !visible.inherited) {
-    for (auto& device : visible.devices) device.uuid.clear();
-  }
+  visible.takes_uuids = !visible.inherited && inventory.driver != Driver::kAmd;
   return visible;
 }
 

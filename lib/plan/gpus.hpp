@@ -24,6 +24,7 @@ struct VisibleGpus {
   std::vector<std::string> variables;  ///< the ones to set in order to narrow the list
   bool inherited = false;              ///< one of them held a list
   bool trusted = false;                ///< no driver confirmed that list
+  bool takes_uuids = false;            ///< a narrowed list may hold UUIDs in place of names
   std::string origin;                  ///< for messages: "CUDA_VISIBLE_DEVICES=2,3"
   std::vector<std::string> warnings;
 };

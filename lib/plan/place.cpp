@@ -65,7 +65,11 @@ std::int64_t count_unchecked(const job::PlacementSpec& spec, const Machine& mach
   if (kind == Kind::kFixed) return spec.nproc.fixed;
   if (kind == Kind::kCpu) return count_by_cpus(machine);
   if (kind == Kind::kXpu) return count_by_xpus(machine, env);
-  const auto visible = job_gpus(spec, machine, env);
+  if (const auto variable = set_for_each_rank(env)) {
+    throw usage_error("--env sets {} for each rank, so --nproc cannot count GPUs; give a number",
+                      *variable);
+  }
+  const auto visible = visible_gpus(machine.inventory, env);
   const auto gpus = std::ssize(spec.gpus ? choose_gpus(visible, *spec.gpus) : visible.devices);
   // Too few for one rank is refused with the other GPU options, which can say more.
   if (gpus > 0) return std::max<std::int64_t>(1, gpus / spec.gpus_per_rank.value_or(1));
@@ -151,8 +155,16 @@ void explain_threads(const job::PlacementSpec& spec, const Environment& env, con
   auto& reasons = placement.reasons;
   reasons.push_back(sformat("{}: {}", count_of(budget.threads, "thread"), budget.reason));
   std::vector<int> capped;
+  std::vector<int> crowded;
   for (const auto& seat : placement.seats) {
     if (seat.threads < budget.threads) capped.push_back(seat.local_rank);
+    if (!seat.cpus.empty() && seat.threads > std::ssize(seat.cpus)) {
+      crowded.push_back(seat.local_rank);
+    }
+  }
+  if (!crowded.empty()) {
+    reasons.push_back(sformat("local {}: bound to fewer CPUs than threads (--bind none frees them)",
+                              format_ranks(crowded)));
   }
   if (!capped.empty()) {
     reasons.push_back(

@@ -114,6 +114,7 @@ TEST_CASE("ROCm's lists are narrowed at the innermost level") {
   auto amd = make({.smt = 1, .gpus = {0, 0, 1}});
   amd.inventory.driver = topology::Driver::kAmd;
   CHECK(variable(kCuda, each, amd) == Lines{"0", "1", "2"});
+  CHECK(variable(kCuda, {.gpus = "GPU-a2,0"}, amd) == Lines{"2,0"});
   CHECK(seats(each, amd, {{kRocr, "0,GPU-a22"}, {kCuda, "1,0"}}) ==
         Lines{"1|1|8-15|8", "0|0|0-7|8"});
   // SLURM sets the variables of every vendor unless it is told which is there.
@@ -163,4 +164,5 @@ TEST_CASE("a list that the user sets for each rank is left alone") {
   CHECK(variable("LAUNCH_DEVICE", {.nproc = ranks(2)}, eight_gpus(), env) == Lines(2, "-"));
   CHECK(place({}, eight_gpus(), env).warnings.empty());
   CHECK(contains(refusal({.gpus_per_rank = 1}, eight_gpus(), env), "give one of them"));
+  CHECK(contains(refusal({.nproc = {Kind::kAuto}}, eight_gpus(), env), "cannot count GPUs"));
 }

@@ -22,7 +22,9 @@ TEST_CASE("--threads overrides the budget, and the user's variable overrides tha
   const auto machine = make({.smt = 1});
   const PlacementSpec spec{.nproc = ranks(2), .threads = 20};
   CHECK(seats(spec, machine) == Lines{"|0|0-7|20", "|1|8-15|20"});
+  CHECK(mentions(place(spec, machine, {}).reasons, "ranks 0-1: bound to fewer CPUs than threads"));
   const auto placement = place(spec, machine, {{"OMP_NUM_THREADS", "3,2"}});
+  CHECK_FALSE(mentions(placement.reasons, "fewer CPUs"));
   CHECK(placement.seats[0].threads == 3);
   CHECK_FALSE(placement.seats[0].env.contains("OMP_NUM_THREADS"));
   CHECK(mentions(placement.warnings, "OMP_NUM_THREADS=3,2 wins over --threads 20"));
