@@ -94,6 +94,14 @@ os::Fd open_source(const job::PayloadSource& source) {
   return input;
 }
 
+// The first reader would take all of it, and leave the second empty.
+bool same_pipe(int first, int second) {
+  struct stat one{};
+  struct stat other{};
+  return ::fstat(first, &one) == 0 && ::fstat(second, &other) == 0 && S_ISFIFO(one.st_mode) &&
+         one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+}
+
 }  // namespace
 
 Payloads::Payloads(std::string folder, bool via_file, std::function<std::uint64_t()> free_memory)
@@ -103,7 +111,14 @@ void Payloads::load(const std::vector<job::PayloadSource>& sources, int interrup
                     const std::function<void()>& on_interrupt) {
   // A slip in the last name should not cost the time of reading the first.
   std::vector<os::Fd> inputs;
-  for (const auto& source : sources) inputs.push_back(open_source(source));
+  for (const auto& source : sources) {
+    inputs.push_back(open_source(source));
+    for (std::size_t i = 0; i + 1 < inputs.size(); ++i) {
+      if (!same_pipe(inputs[i].get(), inputs.back().get())) continue;
+      throw usage_error("payloads {} and {} both read the same pipe; give each its own",
+                        sources[i].name, source.name);
+    }
+  }
   for (std::size_t i = 0; i < sources.size(); ++i) {
     load_one(sources[i], inputs[i].get(), interrupt_fd, on_interrupt);
   }

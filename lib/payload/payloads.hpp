@@ -31,8 +31,8 @@ class Payloads {
   /// much the job may still use.
   Payloads(std::string folder, bool via_file, std::function<std::uint64_t()> free_memory = {});
 
-  /// Reads each source to its end. It runs before the loop does, so it watches `interrupt_fd`
-  /// itself and calls `on_interrupt`, which may throw, whenever that is readable.
+  /// Reads each source to its end. It blocks, so it also watches `interrupt_fd`, and
+  /// calls `on_interrupt`, which may throw, whenever that is readable.
   void load(const std::vector<job::PayloadSource>& sources, int interrupt_fd,
             const std::function<void()>& on_interrupt);
 

@@ -17,7 +17,7 @@ struct Answer {
 
 /// Runs `question` in a short-lived child, so that a library which hangs, crashes, prints or
 /// starts threads leaves this process as it was. Call it before there is any thread.
-/// Throws Error if no child can be started, or if we are told to stop while waiting.
+/// Throws Error if no child can be started.
 Answer probe(const std::function<std::string()>& question, Duration limit);
 
 /// Gives a question's libraries the job's values of some variables, which --env may have changed.

@@ -174,10 +174,12 @@ def test_without_memfd_or_proc_a_file_is_used(launch, data, missing):
         (["a-b=data"], "a-b"),
         (["a=data", "A=data"], "given twice"),
         (["a=-", "b=/dev/stdin"], "both read standard input"),
+        (["a=fifo", "b=./fifo"], "A and B both read the same pipe"),
         (["a=beyond_the_limit"], "over the limit of 1 TiB"),
     ],
 )
 def test_bad_payloads_start_nothing(launch, data, payloads, said):
+    os.mkfifo(launch.folder / "fifo")
     with open(launch.folder / "beyond_the_limit", "wb") as sparse:
         sparse.truncate((1 << 40) + 1)
     job = launch.run(*(f"--payload={payload}" for payload in payloads), "/bin/echo", status=2)
