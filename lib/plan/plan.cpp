@@ -36,12 +36,6 @@ Environment torchrun_variables(const job::JobSpec& spec, const job::Membership& 
   };
 }
 
-std::string expand_argument(std::string_view text, int local_rank) {
-  return substitute(text, [&](std::string_view name) {
-    return name == "local_rank" ? std::optional(std::to_string(local_rank)) : std::nullopt;
-  });
-}
-
 // Only the forms with braces: a value may be a password, with any number of dollar signs.
 std::string expand_value(std::string_view text, const RankPlan& rank) {
   return replace_all(replace_all(text, "${rank}", std::to_string(rank.rank)), "${local_rank}",
@@ -50,6 +44,16 @@ std::string expand_value(std::string_view text, const RankPlan& rank) {
 
 }  // namespace
 
+std::vector<std::string> argv_of(const job::JobSpec& spec, const job::Command& command,
+                                 int local_rank) {
+  const auto value_of = [&](std::string_view name) {
+    return name == "local_rank" ? std::optional(std::to_string(local_rank)) : std::nullopt;
+  };
+  auto argv = command.head;
+  for (const auto& arg : spec.program.args) argv.push_back(substitute(arg, value_of));
+  return argv;
+}
+
 Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
                const job::Membership& membership, const Environment& inherited,
                const FileVariables& files) {
@@ -57,10 +61,7 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
   for (const auto& seat : placement.seats) {
     RankPlan rank{.rank = membership.first_rank + static_cast<int>(plan.ranks.size()),
                   .seat = seat,
-                  .argv = command.head};
-    for (const auto& arg : spec.program.args)
-      rank.argv.push_back(expand_argument(arg, seat.local_rank));
-
+                  .argv = argv_of(spec, command, seat.local_rank)};
     rank.env = torchrun_variables(spec, membership, placement, rank);
     Environment users;
     for (const auto& [name, value] : spec.env) {

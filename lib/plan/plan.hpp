@@ -33,6 +33,10 @@ struct Plan {
   std::optional<Preloading> preload;  ///< a dry run's forecast; `reasons` has it in words
 };
 
+/// A rank's command line, with `${local_rank}` expanded in the program's arguments.
+std::vector<std::string> argv_of(const job::JobSpec& spec, const job::Command& command,
+                                 int local_rank);
+
 /// Variables that name files of the running job, by local rank. A dry run has none.
 using FileVariables = std::function<Environment(int local_rank)>;
 

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "plan/plan.hpp"
 
 namespace launch::preload {
 namespace {
@@ -23,13 +24,7 @@ Duration import_timeout(const Environment& env) {
 }
 
 std::vector<std::string> argv_of(const Settings& settings, int seat) {
-  const auto value_of = [&](std::string_view name) -> std::optional<std::string> {
-    if (name != "local_rank") return std::nullopt;
-    return std::to_string(settings.placement.seats[seat].local_rank);
-  };
-  auto argv = settings.command.head;
-  for (const auto& arg : settings.spec.program.args) argv.push_back(substitute(arg, value_of));
-  return argv;
+  return plan::argv_of(settings.spec, settings.command, settings.placement.seats[seat].local_rank);
 }
 
 // The ranks' common variables, with the stack hook in front of their PYTHONPATH.
