@@ -81,7 +81,7 @@ Invocation parse(const std::vector<std::string>& args, const Environment& env,
   job::JobSpec spec;
   const auto given = apply_layers(layers, env, spec);
   apply_scheduler(spec, given, env);
-  job::validate(spec);
+  job::validate(spec, given);
   return {.spec = std::move(spec)};
 }
 

@@ -11,7 +11,7 @@ void refuse_if(bool wrong, const char* message) {
   if (wrong) throw usage_error("{}", message);
 }
 
-void validate_payloads(const PayloadSpec& payloads) {
+void validate_payloads(const PayloadSpec& payloads, std::optional<int> chosen_reader) {
   std::set<std::string> names;
   const PayloadSource* reads_stdin = nullptr;
   for (const auto& source : payloads.sources) {
@@ -23,13 +23,18 @@ void validate_payloads(const PayloadSpec& payloads) {
       throw usage_error("payloads {} and {} both read standard input; give one a file or <(...)",
                         reads_stdin->name, source.name);
     }
+    if (chosen_reader) {
+      throw usage_error(
+          "payload {} and --stdin {} both read standard input; give the payload a file or <(...)",
+          source.name, *chosen_reader);
+    }
     reads_stdin = &source;
   }
 }
 
 }  // namespace
 
-void validate(const JobSpec& spec) {
+void validate(const JobSpec& spec, const std::set<std::string>& given) {
   const auto& program = spec.program;
   refuse_if(program.name.empty(), "no program to run; try: launch --nproc 2 train.py");
   refuse_if(program.module && program.no_python && !program.run_path,
@@ -50,7 +55,7 @@ void validate(const JobSpec& spec) {
   const bool filters = !output.stdout_filters.empty() || !output.stderr_filters.empty();
   refuse_if(filters && !output.tee.any(),
             "the duplicate filters copy from what --tee shows; add --tee 3");
-  validate_payloads(spec.payloads);
+  validate_payloads(spec.payloads, given.contains("stdin") ? output.stdin_rank : std::nullopt);
 }
 
 }  // namespace launch::job

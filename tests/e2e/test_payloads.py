@@ -186,6 +186,12 @@ def test_bad_payloads_start_nothing(launch, data, payloads, said):
     assert said in job.err and job.err.count("\n") == 1 and job.out == ""
 
 
+def test_a_payload_and_a_chosen_rank_cannot_both_read_standard_input(launch):
+    job = launch.run("--payload=a=-", "--stdin=0", "/bin/echo", status=2)
+    assert "payload A and --stdin 0 both read standard input" in job.err
+    launch.run("--payload=a=-", "--stdin=none", "/bin/echo")
+
+
 def test_a_payload_beyond_the_memory_is_refused_before_it_is_read(launch):
     with open(launch.folder / "huge", "wb") as sparse:
         sparse.truncate(1 << 40)
