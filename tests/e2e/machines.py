@@ -1,6 +1,5 @@
 """Machines that this one is not: files from lstopo, stand-in drivers, limits and sandboxes."""
 
-import contextlib
 import json
 import os
 import platform
@@ -8,9 +7,8 @@ import shutil
 import subprocess
 import sys
 import xml.etree.ElementTree as xml
-from pathlib import Path
 
-from harness import ROOT, require, wait_until
+from harness import ROOT, require
 
 BUILD = ROOT / "build"
 DRIVERS = BUILD / "drivers"
@@ -88,27 +86,6 @@ def with_mounts(script):
     works = subprocess.run([*unshare, "true"], capture_output=True).returncode == 0
     require(works, "needs a mount namespace")
     return [*unshare, "sh", "-ec", f'{script}\nexec "$@"', "sh"]
-
-
-@contextlib.contextmanager
-def cgroup(controller, parent=None):
-    """A new cgroup, by default below ours."""
-    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    v1 = [path for _, controllers, path in lines if controller in controllers.split(",")]
-    # In v2 a cgroup with processes, such as ours, cannot hand a controller down.
-    parent = parent or Path(f"/sys/fs/cgroup/{controller}{v1[0]}" if v1 else "/sys/fs/cgroup")
-    require(os.access(parent, os.W_OK), "needs to make a cgroup")
-    group = parent / f"launch-test-{os.getpid()}"
-    group.mkdir()
-    try:
-        yield group
-    finally:
-        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
-        group.rmdir()
-
-
-def entering(group):
-    return ["sh", "-c", f'echo $$ >{group}/cgroup.procs && exec "$@"', "sh"]
 
 
 RECENT_CALLS = {"pidfd_open": 434, "close_range": 436}

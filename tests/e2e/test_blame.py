@@ -9,7 +9,7 @@ import signal
 import socket
 
 import pytest
-from cgroups import cgroup
+from cgroups import entering, memory_cgroup
 from harness import EXAMPLE
 
 from scripts import rank_script
@@ -154,8 +154,8 @@ def test_a_kill_for_memory_is_explained(launch):
     script = rank_script(
         launch, "meet()\nhoard = b'x' * (1 << 30) if rank == 1 else None\nforever()"
     )
-    with cgroup("memory", {"memory.limit_in_bytes": 200 << 20, "memory.swappiness": 0}) as group:
-        job = launch.run("-n", 2, script, preexec_fn=group.enter, status=137)
+    with memory_cgroup("200M") as group:
+        job = launch.run("-n", 2, script, prefix=entering(group), status=137)
     assert job.err.startswith(
         f"launch: rank 1 on {HOST} ran out of memory: the cgroup's limit is 200 MiB"
     )

@@ -11,8 +11,9 @@ import sys
 import time
 
 import pytest
+from cgroups import entering, memory_cgroup
 from harness import LAUNCH, PATIENCE, ROOT, wait_until
-from machines import cgroup, entering, forbidding, with_mounts
+from machines import forbidding, with_mounts
 
 DATA = random.Random(0).randbytes(3_000_001)
 SUM = hashlib.sha256(DATA).hexdigest()
@@ -200,9 +201,7 @@ def test_a_payload_beyond_the_memory_is_refused_before_it_is_read(launch):
 
 
 def test_an_endless_source_stops_short_of_the_cgroups_memory_limit(launch):
-    with cgroup("memory") as group:
-        v2 = group / "memory.max"
-        (v2 if v2.exists() else group / "memory.limit_in_bytes").write_text("64M")
+    with memory_cgroup("64M") as group:
         job = launch.run("--payload=a=/dev/zero", "/bin/echo", prefix=entering(group), status=125)
     assert "memory available" in job.err and job.out == ""
 

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 import pytest
+from cgroups import cgroup, entering
 from harness import require
-from machines import BUILD, CPUS, cgroup, column, entering, forbidding, plan, with_mounts
+from machines import BUILD, CPUS, column, forbidding, plan, with_mounts
 
 SHOW = """
     import json, os
@@ -100,7 +101,7 @@ def set_quota(group, cpus):
 
 
 def test_a_real_quota_on_an_ancestor_caps_threads_and_ranks(launch, two):
-    with cgroup("cpu") as outer, cgroup("cpu", outer) as inner:
+    with cgroup("cpu") as outer, cgroup("cpu", parent=outer) as inner:
         prefix = [*entering(inner), *within(two)]
         set_quota(outer, 1.5)
         assert of(seen(launch, prefix=prefix), "OMP_NUM_THREADS") == ["1"]

@@ -244,14 +244,17 @@ def test_a_rank_that_cannot_be_killed_is_named(launch):
         "\n"
     )
     try:
+        if not Path("/sys/fs/cgroup/freezer").exists():
+            pytest.skip("needs cgroup v1's freezer: v2's lets SIGKILL through")
         with cgroup("freezer") as freezer:
-            freezer.enter(int(job.out))
-            freezer.set("freezer.state", "FROZEN")
+            (freezer / "cgroup.procs").write_text(job.out)
+            state = freezer / "freezer.state"
+            state.write_text("FROZEN")
             try:
-                wait_until(lambda: freezer.get("freezer.state") == "FROZEN")
+                wait_until(lambda: state.read_text() == "FROZEN\n")
                 job.signal(signal.SIGTERM).wait(143)
             finally:
-                freezer.set("freezer.state", "THAWED")
+                state.write_text("THAWED")
     finally:
         job.signal(signal.SIGTERM).wait()
     assert f"pid {int(job.out)} on" in job.err

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from machines import cgroup, entering, with_mounts
+from cgroups import entering, memory_cgroup
+from machines import with_mounts
 from spawning import run
 
 
@@ -180,9 +181,7 @@ def offer_large_arguments(launch, prefix):
 
 
 def test_arguments_beyond_the_cgroups_memory_are_refused(launch):
-    with cgroup("memory") as group:
-        v2 = group / "memory.max"
-        (v2 if v2.exists() else group / "memory.limit_in_bytes").write_text("200M")
+    with memory_cgroup("200M") as group:
         small, copied, mapped = offer_large_arguments(launch, entering(group))
     assert small == str([20 << 20])
     assert copied.startswith("args[0] (bytes)") and mapped.startswith("args[0] (PickleBuffer)")

@@ -9,7 +9,7 @@ import socket
 import sys
 
 import pytest
-from cgroups import cgroup
+from cgroups import cgroup, entering
 from harness import LAUNCH, free_port
 
 from scripts import rank_script
@@ -164,7 +164,7 @@ def test_too_few_descriptors(launch):
 @pytest.mark.parametrize("most", [1, 2, 6])
 def test_too_few_processes(launch, most):
     with cgroup("pids", {"pids.max": most}) as group:
-        job = launch.run("-n", 16, "sleep", 1000, preexec_fn=group.enter, status=125)
+        job = launch.run("-n", 16, "sleep", 1000, prefix=entering(group), status=125)
     assert job.err.count("\n") == 1 and "process limit" in job.err
 
 
