@@ -56,6 +56,9 @@ bool Coordinator::expects_latecomers() const {
 }
 
 void Coordinator::greet(Link link, Hello hello) {
+  // It may be a script's next launcher, which must not take this job's outcome for its own. It
+  // calls again, and finds its own coordinator once we are gone.
+  if (phase_ == Phase::kEnded && has_run_) return effects_.hang_up(link);
   if (const auto earlier = roster_.link_of(hello.id)) {
     // It gave up on a connection that we had not missed yet.
     part(*earlier, exit_status::kLauncher, "was lost: its connection broke");

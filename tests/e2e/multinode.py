@@ -96,13 +96,18 @@ class Nodes:
         assert not (self.folder / "overlap").exists(), "two ranks had one number"
 
 
-def kill_node(job):
-    """Every process of the launcher at once, as when its machine fails."""
+def signal_node(job, *numbers):
+    """Sends each signal to every process of the launcher."""
     with open(f"/proc/{job.pid}/task/{job.pid}/children") as children:
         pids = [job.pid, *map(int, children.read().split())]
-    for number in signal.SIGSTOP, signal.SIGKILL:
+    for number in numbers:
         for pid in pids:
             os.kill(pid, number)
+
+
+def kill_node(job):
+    """All at once, as when its machine fails."""
+    signal_node(job, signal.SIGSTOP, signal.SIGKILL)
 
 
 def column(world, name):

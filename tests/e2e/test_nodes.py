@@ -14,7 +14,7 @@ import multinode
 import pytest
 import yaml
 from harness import ROOT, require, wait_until
-from multinode import column, ranks
+from multinode import column, ranks, signal_node
 
 nodes, hosts = multinode.nodes, multinode.hosts  # fixtures
 
@@ -104,6 +104,28 @@ def test_a_node_that_finishes_first_keeps_serving(nodes):
         assert store.recv(4) == struct.pack("I", 77)
     nodes.end_rank(1, 9)
     assert [job.wait().status for job in jobs] == [9, 9]
+
+
+@pytest.mark.parametrize("next_id", ["first", "second"])
+def test_a_scripts_next_launch_is_not_taken_for_part_of_the_last(nodes, next_id):
+    def start(run_id, is_host):
+        conf = f"is_host={is_host},keep_alive_interval=1h,close_timeout=1h,read_timeout=1h"
+        return nodes.c10d(2, "--rdzv-id", run_id, conf=conf)
+
+    host, quick = start("first", 1), start("first", 0)
+    nodes.world(host, quick)
+    # The host keeps its port until this one has heard of the end.
+    slow = start("first", 0).wait_for("waiting as a spare")
+    signal_node(slow, signal.SIGSTOP)
+    nodes.finish(quick)
+    (nodes.folder / "done").unlink()
+    quick = start(next_id, 0).wait_for("waiting for the hosting node")
+    signal_node(slow, signal.SIGCONT)
+    slow.wait(0)
+    host.wait(0)
+    host = start(next_id, 1)
+    nodes.world(host, quick)
+    nodes.finish(host, quick)
 
 
 @pytest.mark.parametrize("node", [0, 1])
