@@ -43,15 +43,29 @@ std::int64_t number(const Environment& env, const char* name, std::int64_t least
   return *value;
 }
 
+bool uses_etcd(const job::RendezvousSpec& spec) {
+  return spec.backend == Backend::kEtcd || spec.backend == Backend::kEtcdV2;
+}
+
 /// The step's own variable where there is one: the job's may describe a larger allocation.
 const char* either(const Environment& env, const char* of_step, const char* of_job) {
   return env.contains(of_step) || !env.contains(of_job) ? of_step : of_job;
 }
 
+/// A rank has all of its launcher's variables. A job that a rank submits inherits the rank's too,
+/// but there the run id names an earlier job. Of that job's processes, only tasks have SLURM_UMASK.
+bool in_rank(const Environment& env) {
+  const auto run_id = lookup(env, "TORCHELASTIC_RUN_ID");
+  if (!run_id) return false;
+  const auto parts = split(*run_id, '.');
+  const bool names_step = parts.size() == 2 && parse_integer(parts[0]) && parse_integer(parts[1]);
+  return !names_step || parts[0] == lookup(env, "SLURM_JOB_ID") || !env.contains("SLURM_UMASK");
+}
+
 bool in_step(const Environment& env) {
-  // A batch script has most of a task's variables too, and a rank has all of its launcher's.
+  // A batch script has most of a task's variables too.
   const auto id = parse_integer(lookup(env, "SLURM_STEP_ID").value_or(""));
-  return id && *id >= 0 && *id < kFirstSpecialStep && !env.contains("TORCHELASTIC_RUN_ID");
+  return id && *id >= 0 && *id < kFirstSpecialStep && !in_rank(env);
 }
 
 Step read_step(const Environment& env) {
@@ -119,12 +133,15 @@ void run_one_rank_a_task(job::JobSpec& spec, const Given& given, const Step& ste
         "--standalone, for independent tasks)",
         step.most_on_a_node, count, step.tasks);
   }
-  if (spec.rendezvous.min_nodes < spec.rendezvous.max_nodes ||
-      spec.rendezvous.backend == Backend::kEtcd || spec.rendezvous.backend == Backend::kEtcdV2) {
+  if (spec.rendezvous.min_nodes < spec.rendezvous.max_nodes || uses_etcd(spec.rendezvous)) {
     throw usage_error("an elastic job needs one launcher a node; add --ntasks-per-node 1 to srun");
   }
   spec.placement.task_slot = step.slot;
   spec.rendezvous.host_slot = {step.node, step.nodes};
+  // Whichever task hosts gets RANK 0, and all on the endpoint's node could.
+  if (spec.rendezvous.backend == Backend::kC10d && step.slot.index != 0) {
+    spec.rendezvous.conf.emplace("is_host", "0");
+  }
 }
 
 void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step& step) {
@@ -132,11 +149,15 @@ void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step&
     spec.backend = Backend::kC10d;
   }
   if (!spec.node_rank) spec.node_rank = step.task;
-  if (spec.backend != Backend::kStatic && spec.endpoint) return;  // others may join there
+  // Launchers from outside the step may join at an endpoint, if they are told the same --nnodes.
+  const bool open = spec.backend != Backend::kStatic && spec.endpoint;
+  if (open && given.contains("nnodes")) return;
   spec.max_nodes = std::min(spec.max_nodes, step.tasks);
+  if (spec.max_nodes == 1) return;
   if (!spec.run_id) spec.run_id = sformat("{}.{}", step.job, step.id);
+  if (open) return;
   spec.conf.emplace("replace_timeout", "0");  // srun starts no task twice
-  if (spec.endpoint || spec.backend == Backend::kEtcd || spec.backend == Backend::kEtcdV2) return;
+  if (spec.endpoint || uses_etcd(spec)) return;
   if (!spec.master_addr) {
     if (*spec.node_rank == 0 && step.node != 0) {
       throw usage_error("node rank 0 is not on the step's first node, {}; give --master-addr",

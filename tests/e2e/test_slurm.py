@@ -80,6 +80,16 @@ def test_each_of_several_tasks_runs_one_rank(slurm, nodes, layout, hosts, local_
     nodes.finish(job)
 
 
+def test_under_c10d_a_tasks_rank_does_not_depend_on_who_starts_first(slurm, nodes):
+    meet = "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint node0"
+    hold = 'until [ "$SLURM_PROCID" != 0 ] || [ -e go ]; do sleep 0.02; done'
+    job = slurm("srun -N2 --ntasks-per-node 2 sh -c", f"{hold}; exec launch {meet} rank.py")
+    job.wait_for("waiting for", 3)
+    (nodes.folder / "go").touch()
+    assert column(nodes.world(job, size=4), "LOCAL_RANK") == "0 1 0 1"
+    nodes.finish(job)
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -111,6 +121,14 @@ def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes)
     out = nodes.folder / "out"
     assert wait_until(lambda: out.exists() and out.read_text().count("\n") == 3)
     assert out.read_text() == "3\n3\n3\n"
+
+
+def test_a_job_that_a_rank_submits_is_not_taken_for_that_rank(slurm, launch):
+    launch.write("#!/bin/sh\nlaunch printenv WORLD_SIZE\nsrun launch printenv WORLD_SIZE", "next")
+    slurm("srun -N2 launch sh -c", '[ "$RANK" = 1 ] || sbatch -N2 -o out next').wait(0)
+    out = launch.folder / "out"
+    wait_until(lambda: out.exists() and out.read_text().count("\n") >= 3)
+    assert out.read_text() == "1\n2\n2\n"
 
 
 def test_jobs_that_share_a_node_stay_apart_even_on_one_port(slurm, nodes):

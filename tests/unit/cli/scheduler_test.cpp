@@ -120,6 +120,24 @@ TEST_CASE("where there is no step, or it is not ours, the job has one node") {
   CHECK(!applied(step(), {}, {"nnodes"}).rendezvous.node_rank);
 }
 
+TEST_CASE("a run id that names an earlier job is no sign of a rank") {
+  const auto nodes = [](const char* run_id) {
+    const auto env = step({{"TORCHELASTIC_RUN_ID", run_id}, {"SLURM_UMASK", "0022"}});
+    return applied(env).rendezvous.max_nodes;
+  };
+  CHECK(nodes("4710.2") == 2);
+  CHECK(nodes("4711.2") == 1);
+  CHECK(nodes("outer") == 1);
+}
+
+TEST_CASE("steps that share an etcd are different jobs, unless --nnodes invites others") {
+  const job::JobSpec spec{
+      .rendezvous = {
+          .min_nodes = 2, .max_nodes = 2, .backend = job::Backend::kEtcd, .endpoint = "e0"}};
+  CHECK(applied(step(), spec).rendezvous.run_id == "4711.2");
+  CHECK(!applied(step(), spec, {"nnodes"}).rendezvous.run_id);
+}
+
 TEST_CASE("what the user gave wins") {
   const job::RendezvousSpec own{
       .min_nodes = 2, .max_nodes = 2, .node_rank = 0, .master_addr = "head", .master_port = 99};
@@ -143,6 +161,12 @@ TEST_CASE("a range of nodes makes a step elastic") {
       applied(step(), {.rendezvous = {.min_nodes = 1, .max_nodes = 4}}, {"nnodes"}).rendezvous;
   CHECK(spec.max_nodes == 2);
   CHECK((spec.backend == job::Backend::kC10d && spec.conf.at("is_host") == "0"));
+  const auto one_task = step({{"SLURM_STEP_NUM_NODES", "1"},
+                              {"SLURM_STEP_NUM_TASKS", "1"},
+                              {"SLURM_NODEID", "0"},
+                              {"SLURM_PROCID", "0"}});
+  const auto alone = applied(one_task, {.rendezvous = {.max_nodes = 4}}, {"nnodes"}).rendezvous;
+  CHECK((alone.max_nodes == 1 && alone.conf.empty() && !alone.master_port));
 }
 
 TEST_CASE("a variable that makes no sense is named") {
