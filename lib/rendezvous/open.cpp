@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/log.hpp"
 #include "rendezvous/cluster.hpp"
 #include "rendezvous/network.hpp"
@@ -7,15 +9,16 @@
 namespace launch::rendezvous {
 namespace {
 
-// A launcher that meets nobody has no use for these settings, but a slip in them is still an error.
-void check_unused(const job::JobSpec& spec) {
-  if (!spec.rendezvous.conf.empty()) read_settings(spec);
-  if (spec.rendezvous.token_file) read_token(spec.rendezvous, {});
+// Once, though the options are read for the preload server's plan too, and again after an error.
+void warn(const std::vector<std::string>& warnings) {
+  static bool warned = false;
+  if (std::exchange(warned, true)) return;
+  for (const auto& warning : warnings) log::say_line(warning);
 }
 
 Settings read_and_warn(const job::JobSpec& spec) {
   Settings settings = read_settings(spec);
-  for (const auto& warning : settings.warnings) log::say_line(warning);
+  warn(settings.warnings);
   return settings;
 }
 
@@ -23,7 +26,8 @@ Settings read_and_warn(const job::JobSpec& spec) {
 
 std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events events) {
   if (!spans_nodes(context.spec.rendezvous)) {
-    check_unused(context.spec);
+    read_token(context.spec.rendezvous, {});  // unused, but a slip in it is still an error
+    warn(solo_warnings(context.spec));
     return open_solo(context, std::move(events));
   }
   std::string token = read_token(context.spec.rendezvous, context.env);
@@ -31,8 +35,10 @@ std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events ev
 }
 
 job::Membership foresee_membership(const job::JobSpec& spec, int rank_count) {
+  // Not before a real run, since a pipe can be read only once.
+  if (spec.dry_run) read_token(spec.rendezvous, {});
   if (!spans_nodes(spec.rendezvous)) {
-    check_unused(spec);
+    warn(solo_warnings(spec));
     return foresee_solo(spec, rank_count);
   }
   const Settings settings = read_and_warn(spec);

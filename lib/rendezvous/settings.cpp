@@ -180,6 +180,10 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
   }
   settings.etcd_prefix = conf.text("etcd_prefix").value_or(settings.etcd_prefix);
   settings.store_port = spec.master_port.value_or(0);
+  if (!spec.run_id) {
+    settings.warnings.emplace_back(
+        "all launchers that use this etcd without --rdzv-id form one job; give this job its own");
+  }
   if (spec.master_addr) {
     settings.warnings.emplace_back("--master-addr has no effect with etcd; see --local-addr");
   }
@@ -223,7 +227,7 @@ Settings read_settings(const job::JobSpec& job) {
     }
     settings.min_nodes = spec.max_nodes;
     settings.node_rank = spec.node_rank.value_or(0);
-    if (*settings.node_rank >= spec.max_nodes && !spec.standalone) {
+    if (*settings.node_rank >= spec.max_nodes) {
       throw usage_error("--node-rank {} needs --nnodes {} or more; node ranks start at 0",
                         *settings.node_rank, *settings.node_rank + 1);
     }

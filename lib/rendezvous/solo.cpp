@@ -5,42 +5,44 @@
 #include "base/text.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
+#include "rendezvous/settings.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::rendezvous {
 namespace {
 
-struct Endpoint {
-  std::string host;
-  int port = 0;
-};
+bool is_static(const job::RendezvousSpec& spec) {
+  return !spec.standalone && spec.backend == job::Backend::kStatic;
+}
 
-Endpoint split_endpoint(const std::string& text, int default_port) {
-  const auto colon = text.rfind(':');
-  const bool has_port = colon != std::string::npos &&
-                        (text.starts_with('[') ? !text.ends_with(']') : text.find(':') == colon);
-  if (!has_port) return {text, default_port};
-  const auto port = parse_integer(text.substr(colon + 1));
-  if (!port || *port < 0 || *port > 65535) {
-    throw usage_error("--rdzv-endpoint: expected HOST:PORT with a port up to 65535, not '{}'",
-                      text);
-  }
-  return {text.substr(0, colon), static_cast<int>(*port)};
+// As in torchrun, a job that names no place to meet gets a fresh id, whatever --rdzv-id says.
+bool gets_fresh_id(const job::RendezvousSpec& spec) {
+  return spec.standalone || (is_static(spec) && !spec.endpoint && !spec.master_port);
 }
 
 // Where the user would have the store. Under the other backends torchrun also takes a free port.
-Endpoint wanted_endpoint(const job::RendezvousSpec& spec) {
-  constexpr int kStaticPort = 29500;
-  if (spec.standalone || spec.backend == job::Backend::kEtcd ||
-      spec.backend == job::Backend::kEtcdV2) {
-    return {spec.local_addr.value_or("")};
-  }
-  Endpoint endpoint = spec.endpoint
-                          ? split_endpoint(*spec.endpoint, kStaticPort)
-                          : Endpoint{spec.master_addr.value_or(""), spec.master_port.value_or(0)};
-  if (spec.backend != job::Backend::kStatic) endpoint.port = 0;
-  if (endpoint.host.empty()) endpoint.host = spec.local_addr.value_or("");
-  return endpoint;
+rpc::Endpoint wanted_endpoint(const job::JobSpec& job) {
+  const auto& spec = job.rendezvous;
+  rpc::Endpoint wanted{spec.local_addr.value_or("")};
+  if (spec.standalone) return wanted;
+  const Settings settings = read_settings(job);
+  if (settings.uses_etcd()) return wanted;
+  if (spec.endpoint || spec.master_addr) wanted.host = settings.endpoints.front().host;
+  if (is_static(spec) && !gets_fresh_id(spec)) wanted.port = settings.port(0);
+  return wanted;
+}
+
+// Judged without looking any name up.
+bool may_be_elsewhere(const std::optional<std::string>& place) {
+  if (!place) return false;
+  const auto endpoint = rpc::parse_endpoint(*place, 0);
+  if (!endpoint) return true;
+  if (const auto address = rpc::Address::numeric(*endpoint)) return !address->is_local();
+  const auto short_name = [](const std::string& name) {
+    return lower(name.substr(0, name.find('.')));
+  };
+  const std::string name = short_name(endpoint->host);
+  return name != "localhost" && name != short_name(os::host_name());
 }
 
 // Any name or address of this machine leads to the same place as loopback does.
@@ -124,20 +126,36 @@ class Solo final : public Cluster {
 
 job::Membership foresee_solo(const job::JobSpec& spec, int rank_count) {
   const auto& rendezvous = spec.rendezvous;
-  const bool is_static = rendezvous.backend == job::Backend::kStatic;
-  if (is_static && !rendezvous.standalone && rendezvous.node_rank.value_or(0) != 0) {
-    throw usage_error("--node-rank {} needs more than one node; give --nnodes too",
-                      *rendezvous.node_rank);
-  }
-  const Endpoint endpoint = wanted_endpoint(rendezvous);
-  // As in torchrun, a job that names no place to meet gets a fresh id, whatever --rdzv-id says.
-  const bool fresh_id =
-      rendezvous.standalone || (is_static && !rendezvous.endpoint && !rendezvous.master_port);
-  return {.world_size = rank_count,
-          .role_size = rank_count,
-          .run_id = fresh_id ? os::random_uuid() : rendezvous.run_id.value_or("none"),
-          .master_addr = loopback_for(endpoint.host),
-          .master_port = endpoint.port};
+  const rpc::Endpoint endpoint = wanted_endpoint(spec);
+  return {
+      .world_size = rank_count,
+      .role_size = rank_count,
+      .run_id = gets_fresh_id(rendezvous) ? os::random_uuid() : rendezvous.run_id.value_or("none"),
+      .master_addr = loopback_for(endpoint.host),
+      .master_port = endpoint.port};
+}
+
+std::vector<std::string> solo_warnings(const job::JobSpec& job) {
+  const auto& spec = job.rendezvous;
+  const int port = wanted_endpoint(job).port;
+  const bool etcd = spec.backend == job::Backend::kEtcd || spec.backend == job::Backend::kEtcdV2;
+  std::vector<std::string> unused;
+  const auto note = [&](bool has_no_effect, const char* option) {
+    if (has_no_effect) unused.emplace_back(option);
+  };
+  note(spec.max_nodes > 1, "--nnodes");
+  note(spec.node_rank.value_or(0) != 0, "--node-rank");
+  note(may_be_elsewhere(spec.master_addr), "--master-addr");
+  note(spec.master_port.value_or(0) != 0 && spec.master_port != port, "--master-port");
+  note(etcd, "--rdzv-backend");
+  note(may_be_elsewhere(spec.endpoint), "--rdzv-endpoint");
+  note(spec.run_id && gets_fresh_id(spec), "--rdzv-id");
+  note(!spec.conf.empty(), "--rdzv-conf");
+  note(may_be_elsewhere(spec.local_addr), "--local-addr");
+  note(spec.token_file.has_value(), "--token-file");
+  if (unused.empty()) return {};
+  return {sformat("this job has one node and meets no other, so {} {} no effect",
+                  join(unused, ", "), unused.size() == 1 ? "has" : "have")};
 }
 
 std::unique_ptr<Cluster> open_solo(const Context& context, Cluster::Events events) {

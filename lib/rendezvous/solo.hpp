@@ -10,4 +10,7 @@ std::unique_ptr<Cluster> open_solo(const Context& context, Cluster::Events event
 /// A port of 0 stands for the free one that a real run picks.
 job::Membership foresee_solo(const job::JobSpec& spec, int rank_count);
 
+/// About options that only other nodes would give a meaning. Throws Error.
+std::vector<std::string> solo_warnings(const job::JobSpec& spec);
+
 }  // namespace launch::rendezvous

@@ -65,6 +65,11 @@ TEST_CASE("an option without effect gets a warning") {
   CHECK((read(spec).warnings.empty() && read(spec).store_port == 2));
 }
 
+TEST_CASE("a job under etcd that has no id gets a warning") {
+  CHECK(contains(read({.backend = Backend::kEtcd}).warnings.at(0), "without --rdzv-id"));
+  CHECK(read({.backend = Backend::kEtcd, .run_id = "mine"}).warnings.empty());
+}
+
 TEST_CASE("addresses and node ranks are checked") {
   CHECK(contains(error_of([] { read({.endpoint = "a:b"}); }), "--rdzv-endpoint 'a:b'"));
   CHECK(contains(error_of([] { read({.endpoint = "a:0"}); }), "cannot find port 0"));
