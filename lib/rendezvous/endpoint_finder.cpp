@@ -6,6 +6,7 @@
 #include "os/net.hpp"
 #include "rendezvous/finder.hpp"
 #include "rendezvous/messages.hpp"
+#include "rendezvous/port.hpp"
 #include "rpc/dialer.hpp"
 #include "rpc/wire.hpp"
 
@@ -194,18 +195,6 @@ class EndpointFinder final : public Finder {
 };
 
 }  // namespace
-
-os::Fd listen_as(const std::string& host, int port, std::string& address) {
-  const auto numeric =
-      rpc::Address::numeric({lower(host) == "localhost" ? "127.0.0.1" : host, port});
-  address = numeric && numeric->is_local() ? numeric->endpoint().host : "";
-  if (!address.empty() && address != "0.0.0.0" && address != "::" && !contains(address, "%")) {
-    return os::listen_tcp(address, port);
-  }
-  address = "127.0.0.1";
-  os::Fd listener = os::listen_tcp("::", port);
-  return listener || errno == EADDRINUSE ? std::move(listener) : os::listen_tcp("0.0.0.0", port);
-}
 
 std::unique_ptr<Finder> find_at_endpoint(os::Loop& loop, rpc::Pool& pool, const Settings& settings,
                                          const std::string& token, const std::string& own_id,

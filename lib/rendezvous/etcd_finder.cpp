@@ -4,6 +4,7 @@
 #include "os/net.hpp"
 #include "rendezvous/etcd.hpp"
 #include "rendezvous/finder.hpp"
+#include "rendezvous/port.hpp"
 #include "rpc/dialer.hpp"
 
 namespace launch::rendezvous {

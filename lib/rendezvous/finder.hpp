@@ -62,10 +62,6 @@ std::unique_ptr<Finder> find_at_endpoint(os::Loop& loop, rpc::Pool& pool, const 
 std::unique_ptr<Finder> find_through_etcd(os::Loop& loop, const Settings& settings,
                                           Finder::Events events);
 
-/// Listens on `host` alone if that is an address of this node, and otherwise on all of them: a name
-/// may mean another address to other nodes. Sets `address` to one that reaches the port from here.
-os::Fd listen_as(const std::string& host, int port, std::string& address);
-
 /// The pauses between tries: short at first, and longer in a larger job.
 class Pacer {
  public:

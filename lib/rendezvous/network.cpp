@@ -3,17 +3,15 @@
 
 #include "rendezvous/network.hpp"
 
-#include <deque>
-
 #include "base/log.hpp"
-#include "base/text.hpp"
-#include "os/net.hpp"
 #include "os/self.hpp"
 #include "rendezvous/courier.hpp"
+#include "rendezvous/event_queue.hpp"
 #include "rendezvous/finder.hpp"
 #include "rendezvous/hub.hpp"
 #include "rendezvous/member.hpp"
-#include "rpc/doorway.hpp"
+#include "rendezvous/port.hpp"
+#include "rendezvous/world.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::rendezvous {
@@ -23,14 +21,6 @@ constexpr int kPoolThreads = 4;
 
 // For the coordinator to say who did not answer, after waiting the whole limit for them.
 constexpr Duration kRelayAllowance = 1s;
-
-std::optional<std::string> too_few_descriptors(int count, std::string_view noun) {
-  constexpr int kOwnUse = 32;
-  const auto limit = os::raise_descriptor_limit();
-  if (std::cmp_less_equal(count + kOwnUse, limit)) return std::nullopt;
-  return sformat("this node must serve {}, but may open only {} files; raise ulimit -n",
-                 count_of(count, noun), limit);
-}
 
 class Network final : public Cluster, private Member::Effects {
  public:
@@ -50,12 +40,12 @@ class Network final : public Cluster, private Member::Effects {
         courier_(context.loop, pool_, settings_, context.payloads),
         service_(context.loop, pool_),
         tick_timer_(context.loop),
-        event_timer_(context.loop),
+        queue_(context.loop),
         leave_timer_(context.loop) {
     constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
     service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
     service_.handle(method::kQuestion, kOnLoop, [this](const rpc::Request& request) {
-      emit([this, request] {
+      queue_.push([this, request] {
         events_.on_question(request.body(),
                             [request](auto body) { request.reply(std::move(body)); });
       });
@@ -87,7 +77,7 @@ class Network final : public Cluster, private Member::Effects {
   void ask_others(const std::string& question, Duration limit,
                   std::function<void(std::vector<Answer>)> done) override {
     const auto answer = [this, done](const rpc::Result& result) {
-      emit([done, answers = read_answers(result)] { done(answers); });
+      queue_.push([done, answers = read_answers(result)] { done(answers); });
     };
     if (!uplink_ || !member_.welcomed()) return answer({.status = rpc::Result::Status::kClosed});
     uplink_->peer().call(method::kAsk, rpc::pack(Question{question, limit}),
@@ -99,7 +89,7 @@ class Network final : public Cluster, private Member::Effects {
   void leave(std::function<void()> done) override {
     left_ = true;
     on_left_ = std::move(done);
-    pending_events_.clear();
+    queue_.close();
     courier_.cancel();
     // Where no node will come in this one's place, the others should not wait for it in vain.
     lingering_ = member_.active() && member_.job().empty() && sought_ &&
@@ -117,7 +107,7 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void prepare(const Prepare& request) override {
-    emit([this, request, link = links_] {
+    queue_.push([this, request, link = links_] {
       if (uplink_ && link == links_) get_ready(request);
     });
   }
@@ -134,54 +124,25 @@ class Network final : public Cluster, private Member::Effects {
       const auto problem = too_few_descriptors(world.world_size + world.launchers, "connection");
       if (problem) log::say_line(*problem);
     }
-    const auto [group_rank, group_size] =
-        context_.spec.rendezvous.host_slot.value_or(std::pair(world.launcher, world.launchers));
-    job::Membership membership{.attempt = world.attempt,
-                               .restarts = world.ledger.restarts,
-                               .launcher = world.launcher,
-                               .launchers = world.launchers,
-                               .group_rank = group_rank,
-                               .group_size = group_size,
-                               .first_rank = world.first_rank,
-                               .world_size = world.world_size,
-                               .run_id = settings_.run_id,
-                               .master_addr = world.master_addr,
-                               .master_port = world.master_port};
-    membership.role_first_rank = world.role_first_rank;
-    membership.role_size = world.role_size;
-    emit([this, membership] { events_.on_world(membership); });
+    const job::Membership membership = membership_in(world, settings_, context_.spec.rendezvous);
+    queue_.push([this, membership] { events_.on_world(membership); });
   }
 
   void alarm(int attempt, supervise::Alarm alarm) override {
-    emit([this, attempt, alarm] { events_.on_alarm(attempt, alarm); });
+    queue_.push([this, attempt, alarm] { events_.on_alarm(attempt, alarm); });
   }
 
   void conclude(const supervise::Verdict& verdict) override {
-    emit([this, verdict] { events_.on_verdict(verdict); });
+    queue_.push([this, verdict] { events_.on_verdict(verdict); });
   }
 
   void fail(const Error& error) override {
     excuse(error);
-    emit([this, error] { events_.on_fatal(error); });
+    queue_.push([this, error] { events_.on_fatal(error); });
   }
 
   void say(const std::string& text) override { log::say_line(text); }
   double wall_time() const override { return launch::wall_time(); }
-
-  /// Runs events in order, each from the loop, and none after `leave`.
-  void emit(os::Callback event) {
-    if (left_) return;
-    pending_events_.push_back(std::move(event));
-    if (!event_timer_.pending()) event_timer_.start({}, [this] { run_next_event(); });
-  }
-
-  void run_next_event() {
-    if (pending_events_.empty()) return;
-    const os::Callback event = std::move(pending_events_.front());
-    pending_events_.pop_front();
-    if (!pending_events_.empty()) event_timer_.start({}, [this] { run_next_event(); });
-    event();
-  }
 
   void await_tick() {
     if (member_.next_tick() == TimePoint::max()) return tick_timer_.cancel();
@@ -210,17 +171,11 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void open_store(Prepared& outcome) {
-    if (!doorway_) {
-      outcome.problem = "this node was asked to serve the store, and has no port";
-    } else if (settings_.store == job::StoreHost::kLauncher) {
-      context_.store.reset();
-      outcome.store_port = doorway_->port();
-    } else if (settings_.store_port != 0) {
-      outcome.store_port = settings_.store_port;
-    } else if (const os::Fd trial = os::listen_tcp(bound_to_, 0)) {
-      outcome.store_port = os::local_port(trial.get());
-    } else {
-      outcome.problem = system_failure("find a free port for rank 0").what();
+    try {
+      if (!port_) throw launcher_error("this node was asked to serve the store, and has no port");
+      outcome.store_port = port_->open_store();
+    } catch (const Error& error) {
+      outcome.problem = error.what();
     }
   }
 
@@ -262,15 +217,10 @@ class Network final : public Cluster, private Member::Effects {
 
   void listen(os::Fd listener, const std::string& address) {
     own_address_ = address;
-    bound_to_ = rpc::Address::near_end(listener.get())->endpoint().host;
-    doorway_.emplace(
-        context_.loop, std::move(listener),
-        [this](os::Fd socket) {
-          if (hub_) hub_->admit(std::move(socket));
-        },
-        [this](os::Fd socket) {
-          if (settings_.store == job::StoreHost::kLauncher) context_.store.adopt(std::move(socket));
-        });
+    port_.emplace(context_.loop, std::move(listener), settings_, context_.store,
+                  [this](os::Fd socket) {
+                    if (hub_) hub_->admit(std::move(socket));
+                  });
   }
 
   void coordinate(Record record) {
@@ -278,7 +228,7 @@ class Network final : public Cluster, private Member::Effects {
       return member_.fail(launcher_error("{}", *problem));
     }
     if (record.job.empty()) record.job = os::random_uuid();
-    log::debug("coordinating, on port {}", doorway_->port());
+    log::debug("coordinating, on port {}", port_->number());
     hub_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),
                  [this](const Record& state, os::Callback done) {
                    if (!resigned_) finder_->save(state, std::move(done));
@@ -374,18 +324,16 @@ class Network final : public Cluster, private Member::Effects {
   rpc::Service service_;
   std::unique_ptr<Finder> finder_;
   std::optional<Hub> hub_;
-  std::optional<rpc::Doorway> doorway_;
+  std::optional<Port> port_;
   std::optional<rpc::Connection> uplink_;
   int links_ = 0;
   std::string where_;
   std::string own_address_;
-  std::string bound_to_;
   bool sought_ = false;
   bool warned_of_payloads_ = false;
 
   os::Timer tick_timer_;
-  os::Timer event_timer_;
-  std::deque<os::Callback> pending_events_;
+  EventQueue queue_;  ///< for the agent, which must not be called from inside its own call
 
   Leave farewell_{exit_status::kLauncher};
   os::Timer leave_timer_;

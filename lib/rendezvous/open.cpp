@@ -5,6 +5,7 @@
 #include "rendezvous/network.hpp"
 #include "rendezvous/settings.hpp"
 #include "rendezvous/solo.hpp"
+#include "rendezvous/world.hpp"
 
 namespace launch::rendezvous {
 namespace {
@@ -42,25 +43,7 @@ job::Membership foresee_membership(const job::JobSpec& spec, int rank_count) {
     return foresee_solo(spec, rank_count);
   }
   const Settings settings = read_and_warn(spec);
-  // The most nodes that the job may have, all like this one.
-  const int nodes = settings.max_nodes;
-  const int launcher = std::min(settings.node_rank.value_or(0), nodes - 1);
-  const auto [group_rank, groups] = spec.rendezvous.host_slot.value_or(std::pair(launcher, nodes));
-  job::Membership membership{.launcher = launcher,
-                             .launchers = nodes,
-                             .group_rank = group_rank,
-                             .group_size = groups,
-                             .first_rank = launcher * rank_count,
-                             .world_size = nodes * rank_count,
-                             .run_id = settings.run_id,
-                             .master_addr = settings.local_addr.value_or("127.0.0.1"),
-                             .master_port = settings.store_port};
-  membership.role_first_rank = membership.first_rank;
-  membership.role_size = membership.world_size;
-  if (settings.uses_etcd()) return membership;
-  membership.master_addr = settings.endpoints.front().host;
-  if (settings.store == job::StoreHost::kLauncher) membership.master_port = settings.port(0);
-  return membership;
+  return membership_in(foresee_world(settings, rank_count), settings, spec.rendezvous);
 }
 
 }  // namespace launch::rendezvous
