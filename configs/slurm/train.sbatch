@@ -10,4 +10,5 @@
 #SBATCH --exclusive
 #SBATCH --time=4:00:00
 
-srun launch --max-restarts 3 train.py --checkpoint model.pt "$@"
+# --wait ends the step if a launcher exits before it has met the others.
+srun --wait=60 launch --max-restarts 3 train.py --checkpoint model.pt "$@"
