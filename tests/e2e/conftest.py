@@ -1,5 +1,14 @@
+import signal
+
 import pytest
 from harness import Launcher
+
+
+def pytest_configure():
+    # A shell's `&` and nohup start us with signals ignored, and launch would leave them so.
+    for name in ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGTSTP", "SIGUSR1", "SIGUSR2"]:
+        if signal.getsignal(signal.Signals[name]) == signal.SIG_IGN:
+            signal.signal(signal.Signals[name], signal.SIG_DFL)
 
 
 @pytest.fixture
