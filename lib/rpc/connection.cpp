@@ -112,11 +112,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
     tune(socket_);
     send_handshake();
     stage_timer_.start(options_.handshake_limit, [this] { time_out_handshake(); });
-    if (options_.first_bytes.empty()) {
-      watch_->when_readable([this] { read(); });
-    } else {
-      pulse_timer_.start({}, [this] { read(); });
-    }
+    watch_->when_readable([this] { read(); });
   }
 
   const Peer& peer() const { return peer_; }
@@ -169,7 +165,6 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
 
   void read() {
     const auto self = shared_from_this();
-    consume(std::exchange(options_.first_bytes, {}));
     for (int i = 0; i < kReadsPerTurn && watch_; ++i) {
       std::array<char, kReadSize> buffer;
       const auto room = decoder_.room();
@@ -222,7 +217,6 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
     last_heard_ = Clock::now();
     next_heartbeat_ = last_heard_ + options_.heartbeat;
     await_pulse();
-    if (options_.on_open) options_.on_open();
   }
 
   void dispatch(Message message) {

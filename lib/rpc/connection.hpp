@@ -107,9 +107,7 @@ class Connection {
     Duration handshake_limit = 10s;
     Duration heartbeat{};      ///< how often to show that we live; zero for never
     Duration silence_limit{};  ///< how long the peer may be silent; zero for ever
-    std::string first_bytes;   ///< already read from the socket
     std::uint64_t tag = 0;
-    std::function<void()> on_open;
     /// Runs once, after every pending call has failed.
     std::function<void(const Closure&)> on_close;
   };
