@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <climits>
 
@@ -54,6 +56,12 @@ int local_port(int socket) {
   socklen_t size = sizeof where;
   ::getsockname(socket, &where.any, &size);
   return ntohs(where.any.sa_family == AF_INET6 ? where.v6.sin6_port : where.v4.sin_port);
+}
+
+std::size_t stranger_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 8, 8, 8192);
 }
 
 Acceptor::Acceptor(Loop& loop, Fd listener, std::function<void(Fd)> on_connection)

@@ -14,6 +14,9 @@ Fd listen_tcp(const std::string& address, int port);
 
 int local_port(int socket);
 
+/// How many connections that have not said who they are may be kept, given our descriptor limit.
+std::size_t stranger_limit();
+
 /// Hands over each connection to a listening socket, non-blocking and with Nagle's delay off.
 class Acceptor {
  public:

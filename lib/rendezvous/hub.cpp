@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 
 #include "base/log.hpp"
+#include "os/net.hpp"
 #include "rpc/address.hpp"
-#include "rpc/doorway.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::rendezvous {
@@ -26,7 +26,7 @@ Hub::Hub(os::Loop& loop, rpc::Pool& pool, const Settings& settings, std::string 
       save_(std::move(save)),
       service_(loop, pool),
       coordinator_(settings, own.id, std::move(record), *this, Clock::now()),
-      stranger_limit_(rpc::stranger_limit() + settings.max_nodes),
+      stranger_limit_(os::stranger_limit() + settings.max_nodes),
       tick_timer_(loop),
       stranger_timer_(loop) {
   service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });

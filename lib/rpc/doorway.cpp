@@ -1,18 +1,10 @@
 #include "rpc/doorway.hpp"
 
-#include <sys/resource.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 
 namespace launch::rpc {
-
-std::size_t stranger_limit() {
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  return std::clamp<rlim_t>(limit.rlim_cur / 8, 8, 8192);
-}
 
 Doorway::Doorway(os::Loop& loop, os::Fd listener, Taker on_launcher, Taker on_store_client)
     : loop_(loop),

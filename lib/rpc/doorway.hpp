@@ -8,9 +8,6 @@
 
 namespace launch::rpc {
 
-/// How many connections that have not said who they are may be kept, given our descriptor limit.
-std::size_t stranger_limit();
-
 /// One listening port for two protocols, told apart by the first byte, which stays unread.
 /// Connections that send nothing may stay, as some store clients do; too many, and the oldest go.
 class Doorway {
@@ -33,7 +30,7 @@ class Doorway {
   os::Loop& loop_;
   Taker on_launcher_;
   Taker on_store_client_;
-  std::size_t limit_ = stranger_limit();
+  std::size_t limit_ = os::stranger_limit();
   std::uint64_t arrivals_ = 0;
   std::map<std::uint64_t, Visitor> silent_;
   os::Acceptor acceptor_;

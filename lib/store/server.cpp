@@ -4,11 +4,13 @@
 
 #include <array>
 #include <cerrno>
+#include <set>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "base/log.hpp"
+#include "os/net.hpp"
 #include "store/protocol.hpp"
 #include "store/table.hpp"
 
@@ -31,6 +33,7 @@ struct Client {
   std::string output;
   std::size_t sent = 0;
   bool paused = false;
+  bool known = false;  ///< it has made a whole request
 };
 
 // Large values pass through now and then, and must not leave every client holding their room.
@@ -45,14 +48,15 @@ class Server::Impl {
  public:
   explicit Impl(os::Loop& loop) : loop_(loop), table_(make_table()) {}
 
-  void adopt(os::Fd connection, std::string_view first_bytes) {
+  void adopt(os::Fd connection) {
     const ClientId id = next_id_++;
     clients_.try_emplace(id, loop_, std::move(connection));
-    serve(id, first_bytes);
+    read(id);
   }
 
   void reset() {
     clients_.clear();
+    strangers_.clear();
     table_ = make_table();
   }
 
@@ -78,6 +82,7 @@ class Server::Impl {
     std::string_view input = buffered ? std::string_view(client.input.append(arrived)) : arrived;
     auto result = Parser::Result::kRequest;
     while (!client.behind() && (result = client.parser.parse(input)) == Parser::Result::kRequest) {
+      if (!std::exchange(client.known, true)) strangers_.erase(id);
       if (!table_.serve(id, client.parser.request())) {
         result = Parser::Result::kMalformed;
         break;
@@ -101,6 +106,8 @@ class Server::Impl {
       }
       client.paused = client.behind();
       if (!client.paused) client.watch.when_readable([this, id] { read(id); });
+      if (!client.known && !arrived.empty()) strangers_.insert(id);
+      if (strangers_.size() > stranger_limit_) drop(*strangers_.begin());
     }
     for (const ClientId answered : std::exchange(answered_, {})) write(answered);
   }
@@ -122,6 +129,7 @@ class Server::Impl {
 
   void drop(ClientId id) {
     table_.cancel_wait(id);
+    strangers_.erase(id);
     clients_.erase(id);
   }
 
@@ -129,6 +137,8 @@ class Server::Impl {
   Table table_;
   std::unordered_map<ClientId, Client> clients_;
   std::vector<ClientId> answered_;  ///< those with new replies to send
+  std::set<ClientId> strangers_;    ///< those that are part of the way through their first request
+  std::size_t stranger_limit_ = os::stranger_limit();
   ClientId next_id_ = 0;
   bool warned_ = false;
 };
@@ -136,8 +146,8 @@ class Server::Impl {
 Server::Server(os::Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
 Server::~Server() = default;
 
-void Server::adopt(os::Fd connection, const std::string& first_bytes) {
-  impl_->adopt(std::move(connection), first_bytes);
+void Server::adopt(os::Fd connection) {
+  impl_->adopt(std::move(connection));
 }
 
 void Server::reset() {

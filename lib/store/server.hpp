@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "os/fd.hpp"
 #include "os/loop.hpp"
@@ -14,9 +13,10 @@ class Server {
   explicit Server(os::Loop& loop);
   ~Server();
 
-  /// Takes a non-blocking connection, with the bytes that were already read from it. A client's
-  /// first byte is below 32, so a protocol that shares the port starts with a letter.
-  void adopt(os::Fd connection, const std::string& first_bytes = {});
+  /// Takes a non-blocking connection. A client's first byte is below 32, so a protocol that shares
+  /// the port starts with a letter. Of too many clients that stall in their first request, the
+  /// oldest go.
+  void adopt(os::Fd connection);
 
   /// Forgets every key and drops every client, for a new attempt.
   void reset();

@@ -203,8 +203,9 @@ def test_garbage_and_idle_connections_cost_the_job_nothing(nodes):
     where = ["--nnodes", 2, "--master-port", nodes.port]
     first = nodes.launch.start(*where, nodes.program, prefix=few_descriptors)
     with ExitStack() as idle:
-        for i in range(600):
-            idle.enter_context(connect(nodes.port)).sendall([b"", b"LAU", greeting][i % 3])
+        for i in range(900):
+            start = [b"", b"LAU", greeting, b"\0", b"\0", b"\0"][i % 6]
+            idle.enter_context(connect(nodes.port)).sendall(start)
         for garbage in [
             b"GET / HTTP/1.1\r\n\r\n",
             b"\5" + noise,
