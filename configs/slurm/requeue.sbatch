@@ -15,8 +15,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun --wait=60 launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 \
-  --shutdown-timeout 90 train.py --checkpoint model.pt "$@"
+srun launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 --shutdown-timeout 90 \
+  train.py --checkpoint model.pt "$@"
 status=$?
 
 # 128 + SIGUSR1. A job that has finished, failed or been cancelled stays out of the queue.

@@ -10,5 +10,4 @@
 #SBATCH --exclusive
 #SBATCH --time=4:00:00
 
-# --wait ends the step if a launcher exits before it has met the others.
-srun --wait=60 launch --max-restarts 3 train.py --checkpoint model.pt "$@"
+srun launch --max-restarts 3 train.py --checkpoint model.pt "$@"

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "os/self.hpp"
 #include "plan/render.hpp"
+#include "rendezvous/cluster.hpp"
 
 namespace launch::agent {
 namespace {
@@ -46,6 +47,17 @@ int reporting_errors(Publisher& publisher, const Work& work) {
   }
 }
 
+Setup set_up_or_excuse(const job::JobSpec& spec, const Environment& env) {
+  try {
+    Setup setup = make_setup(spec, env);
+    claim_descriptors(setup);
+    return setup;
+  } catch (const Error& error) {
+    rendezvous::excuse_absence(spec, env, error);
+    throw;
+  }
+}
+
 }  // namespace
 
 int run(const job::JobSpec& spec, const Environment& env) {
@@ -53,8 +65,7 @@ int run(const job::JobSpec& spec, const Environment& env) {
   Publisher publisher(spec, env);
   return reporting_errors(publisher, [&] {
     os::hide_inherited_descriptors();
-    const Setup setup = make_setup(spec, env);
-    claim_descriptors(setup);
+    const Setup setup = set_up_or_excuse(spec, env);
     for (const auto& warning : setup.placement.warnings) log::say_line(warning);
     const sigset_t signals = take_over_signals(spec.supervision);
     const RunFolder folder(env);

@@ -89,6 +89,10 @@ inline bool spans_nodes(const job::RendezvousSpec& spec) {
 /// Throws Error for bad settings and for a port that is in use.
 std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events events);
 
+/// For a launcher that ends before it could open its cluster: gives the others its reason, where
+/// they would otherwise wait for it in vain. Takes a short, bounded time.
+void excuse_absence(const job::JobSpec& spec, const Environment& env, const Error& why);
+
 /// The membership that --dry-run shows, from the options alone. Checks them as `open_cluster` does.
 job::Membership foresee_membership(const job::JobSpec& spec, int rank_count);
 

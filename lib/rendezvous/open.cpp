@@ -35,6 +35,19 @@ std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events ev
   return open_network(context, read_and_warn(context.spec), std::move(token), std::move(events));
 }
 
+void excuse_absence(const job::JobSpec& spec, const Environment& env, const Error& why) try {
+  if (!spans_nodes(spec.rendezvous) || read_settings(spec).replace_timeout != 0s) return;
+  os::Loop loop;
+  store::Server store(loop);
+  payload::Payloads payloads("", false);
+  const auto cluster = open_cluster({loop, spec, env, 1, store, payloads}, {});
+  cluster->excuse(why);
+  cluster->leave([&] { loop.stop(); });
+  loop.run();
+} catch (const Error& error) {
+  log::debug("cannot tell the other nodes: {}", error.what());
+}
+
 job::Membership foresee_membership(const job::JobSpec& spec, int rank_count) {
   // Not before a real run, since a pipe can be read only once.
   if (spec.dry_run) read_token(spec.rendezvous, {});

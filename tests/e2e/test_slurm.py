@@ -159,6 +159,14 @@ def test_nobody_waits_for_a_node_that_fails_its_health_check(slurm, nodes, sick)
     assert re.search(f"{1 - sick}: launch: .*node rank {sick} .* health", job.wait(125).err)
 
 
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_nobody_waits_for_a_node_that_lacks_the_script(slurm, nodes, lacking):
+    (nodes.folder / f"only{1 - lacking}.py").touch()
+    line = "exec launch --rdzv-conf close_timeout=1m only$SLURM_NODEID.py"
+    job = slurm("srun -N2 -l sh -c", line).wait(127)
+    assert re.search(f"{1 - lacking}: launch: .*node rank {lacking} .*only{lacking}.py", job.err)
+
+
 def test_an_elastic_step_goes_on_without_a_node(slurm, nodes):
     job = slurm("srun -N2 launch --nnodes 1:2 rank.py")
     rank = nodes.world(job, size=2)[1]["pid"]
