@@ -1,7 +1,8 @@
+import resource
 import signal
 
 import pytest
-from harness import Launcher
+from harness import Launcher, require
 
 
 def pytest_configure():
@@ -18,3 +19,13 @@ def launch(tmp_path):
     yield launcher
     left = launcher.close()
     assert not left, f"processes outlived the test: {left}"
+
+
+@pytest.fixture
+def many_descriptors():
+    """For a test that itself opens nearly a thousand."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    require(hard >= 1024, "needs 1,024 open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 1024), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

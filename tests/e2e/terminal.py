@@ -5,6 +5,7 @@ import os
 import struct
 import termios
 import threading
+import weakref
 
 from harness import wait_until
 
@@ -12,6 +13,7 @@ from harness import wait_until
 class Terminal:
     def __init__(self, launch, *argv, env=None, columns=80):
         self.master, self.slave = os.openpty()
+        weakref.finalize(self, os.close, self.master)
         self.resize(columns)
         self.raw = bytearray()
         self.job = launch.start_command(

@@ -155,7 +155,7 @@ def test_python_behind_a_shell_is_found_and_keeps_its_handlers(launch):
         0.3,
         "sh",
         "-c",
-        f"$PYTHON_EXEC -u {script.name}; :",
+        f'"$PYTHON_EXEC" -u {script.name}; :',
         env=WITHOUT_PY_SPY,
         status=124,
     )

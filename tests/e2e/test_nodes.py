@@ -191,7 +191,7 @@ def test_another_release_or_program_on_the_port_is_named(nodes, greeting, words)
             assert words in job.wait(125).err
 
 
-def test_garbage_and_idle_connections_cost_the_job_nothing(nodes):
+def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descriptors):
     greeting = b"LAUNCH\1\0" + bytes(32)
     noise = random.Random(1).randbytes(100_000)
 

@@ -307,7 +307,7 @@ def test_payloads_and_passed_descriptors_arrive(launch):
     assert sorted(lines) == sorted([f"cargo True True {fd}" for fd in numbers] * 2)
 
 
-def test_more_passed_descriptors_than_one_message_holds(launch):
+def test_more_passed_descriptors_than_one_message_holds(launch, many_descriptors):
     install(launch, "lib")
     script = launch.write("""
         import os, sys, lib

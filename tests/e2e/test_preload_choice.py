@@ -1,6 +1,7 @@
 """What --preload imports, and what it leaves to the ranks."""
 
 import os
+import shlex
 import subprocess
 import sys
 
@@ -400,7 +401,7 @@ WRAPPERS = {
 def test_a_script_in_the_interpreters_place(launch, line):
     install(launch, "lib")
     wrapper = launch.write(
-        f"#!/bin/sh\nexport WRAPPED=1\n{line.format(python=sys.executable)}", "py"
+        f"#!/bin/sh\nexport WRAPPED=1\n{line.format(python=shlex.quote(sys.executable))}", "py"
     )
     script = launch.write(
         "import os, lib; open('runs', 'a').write(f\"{os.environ['WRAPPED']} {lib.preloaded()}\")"

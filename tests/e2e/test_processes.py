@@ -205,7 +205,9 @@ def test_ranks_get_their_grace_and_no_more(launch, cause, grace):
 
 
 def test_the_grace_covers_a_trainer_behind_a_shell(launch):
-    wrapper = f"echo $$$$ >shell; $PYTHON_EXEC -u {rank_script(launch, SAVES).name}; echo unreached"
+    wrapper = (
+        f'echo $$$$ >shell; "$PYTHON_EXEC" -u {rank_script(launch, SAVES).name}; echo unreached'
+    )
     job = (
         launch.start("sh", "-c", wrapper)
         .wait_for("ready")

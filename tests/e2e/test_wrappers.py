@@ -23,7 +23,7 @@ def test_the_culprit_is_found_when_tracebacks_go_to_stdout(launch):
         raise ValueError("the cause")
     """,
     )
-    line = "$PYTHON_EXEC -u job.py 2>&1 | tee log$RANK || { touch victim-gone; exit 1; }"
+    line = '"$PYTHON_EXEC" -u job.py 2>&1 | tee log$RANK || { touch victim-gone; exit 1; }'
     job = launch.run("-n", 2, wrapper(launch, line), status=1)
     assert "rank 1 on" in job.err and "exited 1: ValueError: the cause" in job.err
 
@@ -44,16 +44,16 @@ def test_sigusr1_reaches_the_handler_behind_a_shell(launch):
         forever()
     """,
     )
-    job = launch.start(wrapper(launch, "$PYTHON_EXEC -u job.py; echo went on")).wait_for("ready")
+    job = launch.start(wrapper(launch, '"$PYTHON_EXEC" -u job.py; echo went on')).wait_for("ready")
     assert "went on" in job.signal(signal.SIGUSR1).wait(0).out
 
 
 @pytest.mark.parametrize(
     ("line", "fault", "env", "words"),
     [
-        ("$PYTHON_EXEC -u job.py 2>&1 | tee log", "stuck()", {"LAUNCH_PY_SPY": ""}, "in stuck"),
-        ("PYTHONPATH=. $PYTHON_EXEC -u job.py; :", "stuck()", {}, "in stuck"),
-        ("$PYTHON_EXEC -u job.py; :", "os.kill(os.getpid(), signal.SIGSTOP)", {}, "stopped by"),
+        ('"$PYTHON_EXEC" -u job.py 2>&1 | tee log', "stuck()", {"LAUNCH_PY_SPY": ""}, "in stuck"),
+        ('PYTHONPATH=. "$PYTHON_EXEC" -u job.py; :', "stuck()", {}, "in stuck"),
+        ('"$PYTHON_EXEC" -u job.py; :', "os.kill(os.getpid(), signal.SIGSTOP)", {}, "stopped by"),
     ],
 )
 def test_a_hang_is_found_below_the_shell(launch, line, fault, env, words):

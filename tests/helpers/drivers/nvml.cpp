@@ -57,7 +57,9 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned length)
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   static_assert(sizeof(nvmlPciInfo_t) == 68, "lib/topology/nvidia.cpp has a copy of this type");
-  *pci = {.domain = 0, .bus = device->gpu.bus, .device = 0, .pciDeviceId = 0x233010de};
+  *pci = {};
+  pci->bus = device->gpu.bus;
+  pci->pciDeviceId = 0x233010de;
   std::snprintf(pci->busId, sizeof(pci->busId), NVML_DEVICE_PCI_BUS_ID_FMT,
                 NVML_DEVICE_PCI_BUS_ID_FMT_ARGS(pci));
   return NVML_SUCCESS;
