@@ -360,7 +360,7 @@ def test_a_module_that_initialises_a_stand_in_for_the_cuda_driver_is_left_out(la
         extern "C" int cuInit(unsigned) { up = true; return 0; }
         extern "C" int cuDeviceGetCount(int* count) { *count = 1; return up ? 0 : 3; }
     """
-    library = launch.folder / "libcuda.so.1"
+    library = launch.write("", "my drivers é/libcuda.so.1")
     compiler = [os.environ.get("CXX", "c++"), "-shared", "-fPIC", "-o", library]
     subprocess.run([*compiler, launch.write(driver, "driver.cpp")], check=True)
     install(launch, "loads", f"import ctypes; DRIVER = ctypes.CDLL('{library}')")

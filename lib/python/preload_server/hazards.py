@@ -23,7 +23,7 @@ _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith(
 
 def _text(path: str) -> str:
     try:
-        with open(path, errors="replace") as file:
+        with open(path, errors="surrogateescape") as file:
             return file.read()
     except OSError:
         return ""  # the thread has ended
@@ -39,7 +39,8 @@ def descriptors() -> dict[int, str]:
 
 def loaded_libraries(pattern: str) -> Iterator[ctypes.CDLL]:
     """Those already in this process whose file name starts with a match."""
-    for path in set(re.findall(rf" (/\S*/(?:{pattern})[^/\s]*)$", _text("/proc/self/maps"), re.M)):
+    line = re.compile(rf"^[^/\n]*(/.*/(?:{pattern})[^/\n]*)$", re.M)  # a path may hold spaces
+    for path in set(line.findall(_text("/proc/self/maps"))):
         with contextlib.suppress(OSError):
             yield ctypes.CDLL(path, os.RTLD_NOLOAD)
 
