@@ -13,9 +13,10 @@ def pytest_configure():
 
 
 @pytest.fixture
-def launch(tmp_path):
+def launch(tmp_path_factory):
     """Every test that uses this also checks that no process outlives its jobs."""
-    launcher = Launcher(tmp_path)
+    # A short name, since PyTorch makes Unix sockets below it, whose paths hold 107 bytes.
+    launcher = Launcher(tmp_path_factory.mktemp("t"))
     yield launcher
     left = launcher.close()
     assert not left, f"processes outlived the test: {left}"
@@ -23,9 +24,9 @@ def launch(tmp_path):
 
 @pytest.fixture
 def many_descriptors():
-    """For a test that itself opens nearly a thousand."""
+    """For a test that itself opens hundreds."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    require(hard >= 1024, "needs 1,024 open files")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 1024), hard))
+    require(hard >= 2048, "needs 2,048 open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
     yield
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -95,7 +95,7 @@ def test_arrays_are_mapped_writable_and_the_same_after_a_restart(launch, via):
 
 
 @pytest.mark.parametrize("preload", [False, True])
-def test_hundreds_of_shared_descriptors(launch, preload):
+def test_hundreds_of_shared_descriptors(launch, preload, many_descriptors):
     top = "def work(i, ends): return len([end.send(i) for end in ends])"
     main = f"""
         near, far = zip(*(multiprocessing.Pipe() for _ in range(300)))

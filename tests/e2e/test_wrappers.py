@@ -1,8 +1,9 @@
 """Ranks behind the shell scripts that people really write."""
 
+import os
+import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -61,7 +62,8 @@ def test_a_hang_is_found_below_the_shell(launch, line, fault, env, words):
         f"def stuck(): time.sleep(1000)\nmeet(); print('up')\n{fault} if rank == 1 else forever()"
     )
     rank_script(launch, body)
-    env = {"LAUNCH_PY_SPY": Path(sys.prefix, "bin/py-spy"), **env}
+    spy = shutil.which("py-spy", path=f"{sys.prefix}/bin:{os.environ['PATH']}")
+    env = {"LAUNCH_PY_SPY": spy, **env}
     options = ["-n", 3, "--hang-timeout", 1, "--max-restarts", 1]
     job = launch.run(*options, wrapper(launch, line), env=env, status=124)
     restart_line = job.err.splitlines()[0]
