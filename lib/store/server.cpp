@@ -105,11 +105,14 @@ class Server::Impl {
         client.input = input;
       }
       client.paused = client.behind();
-      if (!client.paused) client.watch.when_readable([this, id] { read(id); });
       if (!client.known && !arrived.empty()) strangers_.insert(id);
       if (strangers_.size() > stranger_limit_) drop(*strangers_.begin());
     }
     for (const ClientId answered : std::exchange(answered_, {})) write(answered);
+    // After the replies, which should not wait for this system call.
+    const auto found = clients_.find(id);
+    if (found != clients_.end() && !found->second.paused)
+      found->second.watch.when_readable([this, id] { read(id); });
   }
 
   void write(ClientId id) {
