@@ -21,14 +21,15 @@ constexpr std::size_t kReadSize = 16 << 10;
 constexpr int kReadsPerTurn = 4;
 
 /// Fails harmlessly on a socket that is not TCP.
-void tune(int socket) {
+void tune(int socket, bool encrypted) {
   constexpr int kUnsentLimitOption = 25;  // TCP_NOTSENT_LOWAT, which glibc 2.17 lacks
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // A short message cannot pass what the kernel has queued, which left alone grows to megabytes.
-  const int unread = 2 * kMaxPiece;
+  // Encrypted bytes take twice as long to work through.
+  const int unsent = encrypted ? kMaxPiece / 2 : kMaxPiece;
+  const int unread = 2 * unsent;
   ::setsockopt(socket, SOL_SOCKET, SO_RCVBUF, &unread, sizeof unread);
-  const int unsent = kMaxPiece;
   ::setsockopt(socket, IPPROTO_TCP, kUnsentLimitOption, &unsent, sizeof unsent);
 }
 
@@ -109,7 +110,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
         pulse_timer_(service.loop_),
         call_timer_(service.loop_) {
     os::set_nonblocking(socket_);
-    tune(socket_);
+    tune(socket_, !options_.token.empty());
     send_handshake();
     stage_timer_.start(options_.handshake_limit, [this] { time_out_handshake(); });
     watch_->when_readable([this] { read(); });
