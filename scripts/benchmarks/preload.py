@@ -12,6 +12,8 @@ from typing import IO, NamedTuple
 
 from common import LAUNCH, TORCHRUN, print_table, pss_mib
 
+ROUNDS = 3
+
 JOB = """
 import os, signal, statistics, time
 import torch
@@ -83,8 +85,6 @@ def measure(launcher: list[str], ranks: int, script: Path) -> Result:
 
 
 def main() -> None:
-    """One round takes over a minute on two cores; an argument asks for the medians of more."""
-    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 1
     launchers = {"torchrun": TORCHRUN, "launch": LAUNCH, "launch --preload": [*LAUNCH, "--preload"]}
     cores = len(os.sched_getaffinity(0))
     rows = []
@@ -93,7 +93,7 @@ def main() -> None:
         script.write_text(JOB)
         subprocess.run([sys.executable, "-c", "import torch._dynamo"], check=True)  # page cache
         for ranks in (8, 2):
-            runs = [[measure(c, ranks, script) for c in launchers.values()] for _ in range(rounds)]
+            runs = [[measure(c, ranks, script) for c in launchers.values()] for _ in range(ROUNDS)]
             results = [
                 Result(*map(statistics.median, zip(*samples, strict=True)))
                 for samples in zip(*runs, strict=True)

@@ -9,7 +9,8 @@ from multiprocessing.synchronize import Barrier
 import torch.distributed as dist
 from common import LAUNCH, TORCHRUN, medians, print_table
 
-OPERATIONS = 48_000
+OPERATIONS = 24_000
+ROUNDS = 21
 
 
 def client(port: int, index: int, rounds: int, barrier: Barrier) -> None:
@@ -53,7 +54,9 @@ def main() -> None:
         ports = {name: int(job.stdout.readline()) for name, job in jobs.items() if job.stdout}
         rows = []
         for clients in (1, 64):
-            rates = medians({name: partial(rate, port, clients) for name, port in ports.items()}, 7)
+            rates = medians(
+                {name: partial(rate, port, clients) for name, port in ports.items()}, ROUNDS
+            )
             ours, theirs = rates["launch"], rates["torch"]
             rows.append([clients, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"])
     finally:

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 
 from common import LAUNCH, TORCHRUN, print_table
 
@@ -37,9 +38,9 @@ def train() -> None:
         return steps / (time.perf_counter() - start)
 
     steps_a_second(0.5)
-    rates = [steps_a_second(SECONDS) for _ in range(ROUNDS)]
+    rate = steps_a_second(SECONDS)
     if dist.get_rank() == 0:
-        print(statistics.median(rates), torch.get_num_threads(), flush=True)
+        print(rate, torch.get_num_threads(), flush=True)
     dist.barrier()
     os._exit(0)  # gloo can abort at exit while a DDP model lives
 
@@ -57,14 +58,17 @@ def main() -> None:
     rows = []
     for ranks in [2, 4 if cpus >= 8 else 1]:
         policies = {
-            "launch": measure(LAUNCH, ranks),
+            "launch": partial(measure, LAUNCH, ranks),
             # torchrun does this by itself when a node has several ranks.
-            "torchrun, one thread": measure(TORCHRUN, ranks, OMP_NUM_THREADS="1"),
-            "torchrun, no cap": measure(TORCHRUN, ranks, OMP_NUM_THREADS=str(cpus)),
+            "torchrun, one thread": partial(measure, TORCHRUN, ranks, OMP_NUM_THREADS="1"),
+            "torchrun, no cap": partial(measure, TORCHRUN, ranks, OMP_NUM_THREADS=str(cpus)),
         }
-        ours = policies["launch"][0]
-        for name, (rate, threads) in policies.items():
-            rows.append([ranks, name, threads, f"{rate:.1f}", f"{rate / ours:.2f}"])
+        # In turn, so that a noisy moment falls on all of them alike.
+        runs = [{name: run() for name, run in policies.items()} for _ in range(ROUNDS)]
+        rates = {name: statistics.median(run[name][0] for run in runs) for name in policies}
+        for name, rate in rates.items():
+            threads = runs[0][name][1]
+            rows.append([ranks, name, threads, f"{rate:.1f}", f"{rate / rates['launch']:.2f}"])
     header = ["ranks", "policy", "threads a rank", "steps/s", "relative to launch"]
     print_table(f"Training throughput on {cpus} CPUs", header, rows)
 
