@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "agent/run.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "cli/ctl_arguments.hpp"
 #include "cli/parse.hpp"
 #include "inspect/ctl.hpp"
@@ -23,6 +25,13 @@ std::string read_job_file(const std::string& path, std::size_t limit) {
   throw usage_error("--config {}: cannot read it: {}", path, errno_text());
 }
 
+cli::Standing find_standing(const Environment& env) {
+  const auto task = parse_integer(lookup(env, "SLURM_TASK_PID").value_or("")).value_or(0);
+  if (task <= 0) return {};
+  return {.in_task_session = ::getsid(static_cast<pid_t>(task)) == ::getsid(0),
+          .typed = ::getpgrp() != task && os::open_file("/dev/tty", O_RDONLY | O_NONBLOCK)};
+}
+
 int run(const std::vector<std::string>& args) {
   if (!args.empty() && args[0] == "ctl") {
     const auto parsed = cli::parse_ctl({args.begin() + 1, args.end()});
@@ -30,7 +39,7 @@ int run(const std::vector<std::string>& args) {
     return inspect::run_ctl(std::get<job::CtlRequest>(parsed));
   }
   const Environment env = os::current_environment();
-  const cli::Invocation invocation = cli::parse(args, env, read_job_file);
+  const cli::Invocation invocation = cli::parse(args, env, read_job_file, find_standing(env));
   return invocation.text ? print(*invocation.text) : agent::run(invocation.spec, env);
 }
 

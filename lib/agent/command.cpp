@@ -48,7 +48,19 @@ std::string find_interpreter(const job::ProgramSpec& program, const Environment&
   throw Error(exit_status::kNotFound, "no Python interpreter on PATH; name one with --python");
 }
 
-bool runs_directly(const std::string& path) {
+// torchrun gives every file to Python. So a .py file runs otherwise only if its first line really
+// names another program, as `#!/usr/bin/env -S uv run` does, and that is no shell.
+bool names_its_own_runner(const std::string& line, const Environment& env) {
+  auto words = split(replace_all(line.substr(2), "\t", " "), ' ');
+  std::erase_if(words, [](const std::string& word) {
+    return word.empty() || word.starts_with('-') || contains(word, "=");
+  });
+  if (words.empty() || ::access(words[0].c_str(), X_OK) != 0) return false;
+  if (!words[0].ends_with("/env")) return !words[0].ends_with("sh");
+  return words.size() > 1 && !words[1].ends_with("sh") && on_path(words[1], env);
+}
+
+bool runs_directly(const std::string& path, const Environment& env) {
   struct stat info{};
   // Python also runs folders, and reading a pipe here would rob it of its script.
   if (::stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return false;
@@ -56,9 +68,9 @@ bool runs_directly(const std::string& path) {
   const auto start = os::read_file(path, 256);
   if (!start) return executable;
   if (start->starts_with("\177ELF")) return true;
-  const bool other_language =
-      start->starts_with("#!") && !contains(lower(start->substr(0, start->find('\n'))), "python");
-  return other_language && (executable || !path.ends_with(".py"));
+  const std::string line = start->substr(0, start->find('\n'));
+  if (!line.starts_with("#!") || contains(lower(line), "python")) return false;
+  return !path.ends_with(".py") || (executable && names_its_own_runner(line, env));
 }
 
 job::Command python(Kind kind, const job::ProgramSpec& program, const std::string& name,
@@ -82,7 +94,8 @@ job::Command resolve_command(const job::ProgramSpec& program, const Environment&
   const bool search = program.no_python || (!os::exists(name) && !name.ends_with(".py"));
   const auto found = search ? on_path(name, env) : std::nullopt;
   const std::string path = found.value_or(name);
-  if (!program.no_python && !runs_directly(path)) return python(Kind::kScript, program, path, env);
+  if (!program.no_python && !runs_directly(path, env))
+    return python(Kind::kScript, program, path, env);
   check_executable(path);
   return {Kind::kExecutable, path, {name}};
 }

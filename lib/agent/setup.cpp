@@ -6,6 +6,7 @@
 #include "agent/survey.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "os/files.hpp"
 #include "os/self.hpp"
 #include "rendezvous/cluster.hpp"
 
@@ -16,12 +17,23 @@ void check_open(int fd, const char* option) {
   if (::fcntl(fd, F_GETFD) < 0) throw usage_error("{} {}: that descriptor is not open", option, fd);
 }
 
+// `--preload numpy train.py` makes numpy the program.
+job::Command find_command(const job::JobSpec& spec, const Environment& env) try {
+  return resolve_command(spec.program, env);
+} catch (const Error& error) {
+  const std::string& name = spec.program.name;
+  const bool may_be_modules = !contains(name, "/") && !name.ends_with(".py") && !os::exists(name);
+  if (!spec.preload.enabled || spec.program.module || spec.program.args.empty() || !may_be_modules)
+    throw;
+  throw Error(error.status(), sformat("{}; to preload it, write --preload={}", error.what(), name));
+}
+
 }  // namespace
 
 Setup make_setup(const job::JobSpec& spec, const Environment& env) {
   for (const int fd : spec.passed_fds) check_open(fd, "--pass-fd");
   if (spec.parent_fd) check_open(*spec.parent_fd, "--parent-fd");
-  Setup setup{spec, env, resolve_command(spec.program, env), survey(spec, env)};
+  Setup setup{spec, env, find_command(spec, env), survey(spec, env)};
   if (spec.preload.enabled && !setup.command.is_python()) {
     throw usage_error("--preload needs a Python script or -m, and {} is run directly",
                       spec.program.name);

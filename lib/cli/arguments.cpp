@@ -4,27 +4,35 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cli/torchrun.hpp"
 
 namespace launch::cli {
 namespace {
+
+Error unknown_option(const std::string& word, const std::string& name) {
+  if (const auto advice = advice_on_foreign_option(name))
+    return usage_error("{} is another launcher's option; {}", shorten(word, 60), *advice);
+  const std::string hint = suggest_option(name, "--");
+  return usage_error("unknown option {}{}", shorten(word, 60),
+                     hint.empty() ? "; see launch --help" : hint);
+}
 
 const Option& resolve(const std::string& typed) {
   const std::string name = replace_all(typed, "_", "-");
   if (const Option* exact = find_option(name)) return *exact;
   std::vector<const Option*> torchruns;
+  std::vector<const Option*> older;
   std::vector<const Option*> all;
   for (const auto& option : options()) {
     if (name.empty() || !option.name.starts_with(name)) continue;
     all.push_back(&option);
+    if (!option.has(Option::kNewer)) older.push_back(&option);
     if (option.has(Option::kTorchrun)) torchruns.push_back(&option);
   }
-  if (torchruns.size() == 1) return *torchruns[0];
-  if (all.size() == 1) return *all[0];
-  if (all.empty()) {
-    const std::string hint = suggest_option(typed, "--");
-    throw usage_error("unknown option --{}{}", shorten(typed, 60),
-                      hint.empty() ? "; see launch --help" : hint);
+  for (const auto* candidates : {&torchruns, &older, &all}) {
+    if (candidates->size() == 1) return *candidates->front();
   }
+  if (all.empty()) throw unknown_option("--" + typed, typed);
   std::vector<std::string> names;
   for (const auto* option : all) names.push_back(sformat("--{}", option->name));
   throw usage_error("--{} could be {}; spell it out", typed, join(names, " or "));
@@ -63,10 +71,9 @@ class Reader {
         if (option.letter != 0 && option.letter == word[at]) found = &option;
       }
       const std::string name = word.substr(1, word.find('=') - 1);
-      if (found == nullptr || find_option(replace_all(name, "_", "-")) != nullptr) {
-        const std::string hint = suggest_option(name, "--");
-        throw usage_error("unknown option {}{}", shorten(word, 60),
-                          hint.empty() ? "; see launch --help" : hint);
+      if (found == nullptr || find_option(replace_all(name, "_", "-")) != nullptr ||
+          advice_on_foreign_option(name)) {
+        throw unknown_option(word, name);
       }
       const std::string typed{'-', word[at]};
       const std::string rest = word.substr(at + 1);
@@ -107,6 +114,7 @@ Layer read_variables(const Environment& env) {
       layer.settings.push_back({option, *value, variable});
   };
   add(find_option("shutdown-timeout"), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  add(find_option("exit-barrier-timeout"), "TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
   add(find_option("log-line-prefix-template"), "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
   for (const auto& option : options()) {
     if (option.has(Option::kNoVariable | Option::kFlagOnly)) continue;

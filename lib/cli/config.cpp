@@ -175,6 +175,20 @@ std::vector<std::string> command_of(const Entry& entry, const std::string& origi
   throw usage_error(R"({}: expected a list of words, as in ["train.py", "--lr", "0.1"])", origin);
 }
 
+std::vector<Entry> read_entries(std::string_view bytes, std::string_view file_name) try {
+  const std::string text = clean_config_text(bytes, file_name);
+  if (trim(text).empty())
+    throw usage_error("{}:1: the file is empty; a job file is a JSON object", file_name);
+  return EntryReader(text, file_name).read();
+} catch (const Error&) {
+  // Whatever its name, a file that holds JSON has been read by now.
+  if (!lower(file_name).ends_with(".yaml") && !lower(file_name).ends_with(".yml")) throw;
+  throw usage_error(
+      R"(--config reads JSON, as in {{"nproc": 8}}, and {} is YAML; if it is the script's own, put )"
+      "--config after the script's name",
+      file_name);
+}
+
 }  // namespace
 
 Layer read_config(std::string_view bytes, std::string_view file_name) {
@@ -182,13 +196,9 @@ Layer read_config(std::string_view bytes, std::string_view file_name) {
     throw usage_error("{}: a job file may hold {}; pass large data with --payload", file_name,
                       format_bytes(kMaxConfigSize));
   }
-  const std::string text = clean_config_text(bytes, file_name);
-  if (trim(text).empty())
-    throw usage_error("{}:1: the file is empty; a job file is a JSON object", file_name);
-
   Layer layer;
   std::map<std::string, std::size_t> first_lines;
-  for (const auto& entry : EntryReader(text, file_name).read()) {
+  for (const auto& entry : read_entries(bytes, file_name)) {
     const std::string key = bare(entry.key);
     const std::string place = sformat("{}:{}", file_name, entry.line);
     const std::string origin = sformat("{}: {}", place, shorten(entry.key, 60));

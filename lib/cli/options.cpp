@@ -20,6 +20,7 @@ using namespace value;
 constexpr unsigned kTorchrun = Option::kTorchrun;
 constexpr unsigned kRepeated = Option::kRepeated;
 constexpr unsigned kFlagOnly = Option::kFlagOnly;
+constexpr unsigned kNewer = Option::kNewer;
 constexpr unsigned kNoVariable = Option::kNoVariable;
 
 // Scripts pass an unset shell variable as an empty value, which torchrun takes for none.
@@ -95,6 +96,12 @@ constexpr Option kOptions[] = {
    [](Spec s, Text t) { s.supervision.exit_timeout = positive_duration(t); }},
   {"shutdown-timeout", kFailures, "D", "Grace between the signal to stop and SIGKILL. Default: 30s.",
    [](Spec s, Text t) { s.supervision.shutdown_timeout = duration(t); }, kTorchrun},
+  {"linger", kFailures, "D",
+   "How long ranks that outlive a peer, and helpers that ranks leave, may take to finish. Default: 10s.",
+   [](Spec s, Text t) { s.supervision.linger = duration(t); }, kNewer},
+  {"monitor-interval", kFailures, "D",
+   "The least time between a rank's failure and the signal to the others. Default: 100ms.",
+   [](Spec s, Text t) { s.supervision.monitor_interval = duration(t); }, kTorchrun},
   {"blame-timeout", kFailures, "D",
    "When a rank only says that it lost a peer, how long the peer has to say why. Default: 10s.",
    [](Spec s, Text t) { s.supervision.blame_timeout = duration(t); }},
@@ -103,7 +110,7 @@ constexpr Option kOptions[] = {
   {"signals-to-handle", kFailures, "SIGNALS",
    "Signals that are passed on and stop the job. Default: SIGTERM, SIGINT, SIGHUP and SIGQUIT.",
    [](Spec s, Text t) {
-     s.supervision.stop_signals = signals(t);
+     s.supervision.stop_signals = signals(t, s.warnings);
      s.supervision.signals_to_handle = t;
    }, kTorchrun},
   {"health-check", kFailures, "COMMAND", "A shell command that must pass on each node before each attempt.",
@@ -116,7 +123,7 @@ constexpr Option kOptions[] = {
    [](Spec s, Text t) { s.output.redirects = streams(t); }, kTorchrun, 'r'},
   {"local-ranks-filter", kOutput, "RANKS", "Show only these local ranks on the console.",
    [](Spec s, Text t) {
-     if (!t.empty()) s.output.local_ranks_filter = integers(t, 0, job::kMaxRanksPerNode - 1);
+     if (!t.empty()) s.output.local_ranks_filter = integers(t, -1, job::kMaxRanksPerNode - 1);
    }, kTorchrun},
   {"duplicate-stdout-filters", kOutput, "WORDS",
    "Copy --tee lines that hold one of these to filtered_stdout.log.",
@@ -126,8 +133,11 @@ constexpr Option kOptions[] = {
   {"log-line-prefix-template", kOutput, "TEXT",
    "The prefix under --tee or --label; ${role_name}, ${local_rank}, ${rank} and ${hostname} expand.",
    [](Spec s, Text t) { s.output.prefix_template = unless_empty(t); }},
-  {"stdin", kOutput, "RANK|none", "The rank that reads standard input. Default: 0.",
-   [](Spec s, Text t) { s.output.stdin_rank = integer_or("none", t, 0, INT_MAX); }},
+  {"stdin", kOutput, "RANK|none", "The rank that reads standard input; no filter hides one that you name. Default: 0.",
+   [](Spec s, Text t) {
+     s.output.stdin_rank = integer_or("none", t, 0, INT_MAX);
+     s.output.stdin_chosen = true;
+   }},
 
   {"nnodes", kNodes, "N|MIN:MAX", "Nodes in the job; a range makes it elastic. Default: 1.",
    [](Spec s, Text t) { std::tie(s.rendezvous.min_nodes, s.rendezvous.max_nodes) = node_range(t); },
@@ -161,21 +171,28 @@ constexpr Option kOptions[] = {
   {"junit", kReports, "FILE", "Write the outcome as JUnit XML.",
    [](Spec s, Text t) { s.junit_file = filled(t); }},
   {"event-log-handler", kReports, "null|console",
-   "With console, say when each rank starts and ends. Python plug-ins are refused.",
-   [](Spec s, Text t) { s.log_events = choice(t, {"null", "console"}) == 1; }, kTorchrun},
+   "With console, say when each rank starts and ends.",
+   [](Spec s, Text t) {
+     s.log_events = t != "dynamic_rendezvous" && choice(t, {"null", "console"}) == 1;
+   }, kTorchrun},
   {"pass-fd", kReports, "FD", "Keep this descriptor open in every rank.",
    [](Spec s, Text t) { s.passed_fds.push_back(integer(t, 3, INT_MAX)); }, kRepeated | kFlagOnly},
   {"parent-fd", kReports, "FD",
    "A socket that gets each attempt's pids as a JSON line. The job is killed when its other end closes.",
    [](Spec s, Text t) { s.parent_fd = integer(t, 3, INT_MAX); }, kFlagOnly},
 
-  {"monitor-interval", kOther, "D", "For torchrun's sake: launch sees each exit at once, which meets any interval.",
-   [](Spec, Text t) { duration(t); }, kTorchrun},
   {"start-method", kOther, "spawn|fork|forkserver",
    "For torchrun's sake: each gives a rank a process of its own, as launch always does.",
    [](Spec, Text t) { choice(t, {"spawn", "fork", "forkserver"}); }, kTorchrun},
-  {"logs-specs", kOther, "default", "For torchrun's sake: the built-in log layout. Python plug-ins are refused.",
-   [](Spec, Text t) { choice(t, {"default"}); }, kTorchrun | kNoVariable},
+  {"logs-specs", kOther, "NAME", "For torchrun's sake: logs always have the default layout.",
+   [](Spec s, Text t) {
+     if (t == "default") return;
+     s.warnings.push_back(sformat("--logs-specs {} has no effect, since launch runs no Python plug-in; "
+                                  "logs have the default layout", t));
+   }, kTorchrun | kNoVariable},
+  {"exit-barrier-timeout", kOther, "D", "For torchrun's sake: a node that has finished always stays for the job's outcome.",
+   [](Spec, Text t) { duration(t); }, kNewer},
+  {"print-completion", kOther, "bash|zsh|fish", "For torchrun's sake: the same as --generate.", nullptr, kFlagOnly | kNewer},
   {"generate", kOther, "bash|zsh|fish|man|schema|markdown",
    "Print completions, the man page, the job files' schema or the table of options.", nullptr, kFlagOnly},
   {"version", kOther, "", "Print the version.", nullptr, kFlagOnly},

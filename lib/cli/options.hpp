@@ -37,6 +37,7 @@ struct Option {
   static constexpr unsigned kOptional = 4;
   static constexpr unsigned kNoVariable = 8;  ///< has no PET_* form
   static constexpr unsigned kFlagOnly = 16;   ///< neither a variable nor a key of a job file
+  static constexpr unsigned kNewer = 32;      ///< came after 0.1.0, whose prefixes it must not take
 
   bool has(unsigned trait) const { return (traits & trait) != 0; }
   Arity arity() const;

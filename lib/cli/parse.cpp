@@ -9,6 +9,7 @@
 #include "cli/config.hpp"
 #include "cli/generate.hpp"
 #include "cli/scheduler.hpp"
+#include "cli/torchrun.hpp"
 #include "job/validate.hpp"
 
 namespace launch::cli {
@@ -31,11 +32,21 @@ std::string subject_of(const Setting& setting) {
 }
 
 // No shell has expanded a tilde that stands in a job file, or after "=".
+void expand_home(std::string& path, const Environment& env) {
+  const auto home = lookup_filled(env, "HOME");
+  if (home && (path == "~" || path.starts_with("~/"))) path.replace(0, 1, *home);
+}
+
 std::string with_home(const Setting& setting, const Environment& env) {
-  const bool path = setting.option->value == "FILE" || setting.option->value == "DIR";
-  const auto home =
-      path && setting.value.starts_with("~/") ? lookup_filled(env, "HOME") : std::nullopt;
-  return home ? *home + setting.value.substr(1) : setting.value;
+  std::string value = setting.value;
+  if (setting.option->value == "FILE" || setting.option->value == "DIR") expand_home(value, env);
+  return value;
+}
+
+void expand_home_in_parts(job::JobSpec& spec, const Environment& env) {
+  expand_home(spec.program.name, env);
+  for (auto& source : spec.payloads.sources) expand_home(source.path, env);
+  for (auto& [key, value] : spec.rendezvous.conf) expand_home(value, env);
 }
 
 // Layers come strongest first. A value that is overridden is never read, so it cannot be wrong.
@@ -64,24 +75,29 @@ std::set<std::string> apply_layers(const std::vector<Layer>& layers, const Envir
 }  // namespace
 
 Invocation parse(const std::vector<std::string>& args, const Environment& env,
-                 const FileReader& read_file) {
+                 const FileReader& read_file, const Standing& standing) {
   const Layer flags = read_arguments(args);
   if (!values_of(flags, "help").empty()) return {.text = help_text()};
   if (!values_of(flags, "version").empty()) return {.text = sformat("launch {}\n", version())};
-  if (const auto kinds = values_of(flags, "generate"); !kinds.empty())
-    return {.text = generate(kinds.back())};
+  for (const char* name : {"generate", "print-completion"}) {
+    if (const auto kinds = values_of(flags, name); !kinds.empty())
+      return {.text = generate(kinds.back())};
+  }
 
   std::vector<Layer> layers{flags, read_variables(env)};
   auto files = values_of(flags, "config");
   if (const auto named = lookup_filled(env, "PET_CONFIG"); named && files.empty())
     files.push_back(*named);
   for (auto file = files.rbegin(); file != files.rend(); ++file) {
+    expand_home(*file, env);
     layers.push_back(read_config(read_file(*file, kMaxConfigSize + 1), *file));
   }
   job::JobSpec spec;
   const auto given = apply_layers(layers, env, spec);
-  apply_scheduler(spec, given, env);
-  job::validate(spec, given);
+  expand_home_in_parts(spec, env);
+  apply_scheduler(spec, given, env, standing);
+  follow_torchrun(spec, given, env);
+  job::validate(spec);
   return {.spec = std::move(spec)};
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/environment.hpp"
+#include "cli/scheduler.hpp"
 #include "job/spec.hpp"
 
 namespace launch::cli {
@@ -21,6 +22,6 @@ using FileReader = std::function<std::string(const std::string& path, std::size_
 /// Flags win over PET_* variables, those over the job file, and that over the scheduler.
 /// Throws Error.
 Invocation parse(const std::vector<std::string>& args, const Environment& env,
-                 const FileReader& read_file);
+                 const FileReader& read_file, const Standing& standing = {});
 
 }  // namespace launch::cli

@@ -32,8 +32,8 @@ struct Step {
 
 [[noreturn]] void refuse_variable(const Environment& env, const char* name) {
   const auto value = lookup(env, name);
-  throw usage_error("{} is {}, which no srun step would have; to ignore SLURM add --standalone",
-                    name, value ? sformat("'{}'", *value) : "not set");
+  throw usage_error("{} is {}, which no srun step would have", name,
+                    value ? sformat("'{}'", shorten(printable(*value), 60)) : "not set");
 }
 
 std::int64_t number(const Environment& env, const char* name, std::int64_t least,
@@ -62,16 +62,24 @@ bool in_rank(const Environment& env) {
   return !names_step || parts[0] == lookup(env, "SLURM_JOB_ID") || !env.contains("SLURM_UMASK");
 }
 
-bool in_step(const Environment& env) {
-  // A batch script has most of a task's variables too.
-  const auto id = parse_integer(lookup(env, "SLURM_STEP_ID").value_or(""));
-  return id && *id >= 0 && *id < kFirstSpecialStep && !in_rank(env);
+/// A batch script has most of a task's variables, and all of them if a task submitted it.
+bool in_batch_script(const Environment& env) {
+  return lookup(env, "ENVIRONMENT") == "BATCH" && !env.contains("SLURM_UMASK");
 }
 
+bool in_step(const Environment& env, const Standing& standing) {
+  const auto id = parse_integer(lookup(env, "SLURM_STEP_ID").value_or(""));
+  return id && *id >= 0 && *id < kFirstSpecialStep && !in_batch_script(env) &&
+         (standing.in_task_session || !in_rank(env));
+}
+
+/// Throws Error unless the variables are whole, and agree with each other.
 Step read_step(const Environment& env) {
   Step step{.job = number(env, "SLURM_JOB_ID", 0, std::numeric_limits<std::uint32_t>::max()),
             .id = number(env, "SLURM_STEP_ID", 0, kFirstSpecialStep)};
   step.nodes = number(env, either(env, "SLURM_STEP_NUM_NODES", "SLURM_NNODES"), 1, job::kMaxNodes);
+  if (env.contains("SLURM_JOB_NUM_NODES") && !env.contains("SLURM_HET_SIZE"))
+    number(env, "SLURM_JOB_NUM_NODES", step.nodes, std::numeric_limits<int>::max());
   step.tasks =
       number(env, either(env, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"), step.nodes, job::kMaxNodes);
   step.node = number(env, "SLURM_NODEID", 0, step.nodes - 1);
@@ -122,20 +130,40 @@ void count_ranks_by_gpus(job::PlacementSpec& placement, const Environment& env) 
                          static_cast<int>(std::min<std::int64_t>(gpus, job::kMaxRanksPerNode))};
 }
 
-void run_one_rank_a_task(job::JobSpec& spec, const Given& given, const Step& step) {
-  const auto& nproc = spec.placement.nproc;
-  const bool fixed = nproc.kind == job::RankCount::Kind::kFixed;
-  if (given.contains("nproc-per-node") && (!fixed || nproc.fixed != 1)) {
-    const std::string count = fixed ? std::to_string(nproc.fixed) : "auto";
-    throw usage_error(
-        "srun started {0} launchers on a node, and each would start --nproc {1} ranks; write "
-        "`srun --ntasks-per-node 1 launch --nproc {1} ...` or `srun -n {2} launch ...` (or add "
-        "--standalone, for independent tasks)",
-        step.most_on_a_node, count, step.tasks);
-  }
-  if (spec.rendezvous.min_nodes < spec.rendezvous.max_nodes || uses_etcd(spec.rendezvous)) {
-    throw usage_error("an elastic job needs one launcher a node; add --ntasks-per-node 1 to srun");
-  }
+bool is_elastic(const job::RendezvousSpec& spec) {
+  return spec.min_nodes < spec.max_nodes;
+}
+
+bool names_a_place(const job::RendezvousSpec& spec) {
+  return spec.endpoint || spec.master_addr;
+}
+
+bool fits(const job::RendezvousSpec& spec, int node_count) {
+  return spec.min_nodes <= node_count && node_count <= spec.max_nodes;
+}
+
+/// Whether no other host could come to the place that the user named.
+bool meets_only_here(const job::RendezvousSpec& spec) {
+  const std::string place = lower(spec.endpoint.value_or(spec.master_addr.value_or("")));
+  return !uses_etcd(spec) && (place.starts_with("localhost") || place.starts_with("127.") ||
+                              place.starts_with("[::1]") || place.ends_with(":0"));
+}
+
+/// Whether the command line is written for one launcher on a node, whatever srun has started.
+bool wants_whole_node(const job::JobSpec& spec, const Given& given) {
+  const auto& [kind, count] = spec.placement.nproc;
+  const auto& rendezvous = spec.rendezvous;
+  if (kind != job::RankCount::Kind::kFixed || count > 1) return true;
+  if (!given.contains("nnodes")) return false;
+  const bool can_meet = rendezvous.max_nodes == 1 || names_a_place(rendezvous);
+  return given.contains("node-rank") || is_elastic(rendezvous) || uses_etcd(rendezvous) ||
+         (given.contains("nproc-per-node") && can_meet);
+}
+
+void run_one_rank_a_task(job::JobSpec& spec, const Step& step) {
+  if (uses_etcd(spec.rendezvous))
+    throw usage_error("etcd needs one launcher a node; add --ntasks-per-node 1 to srun");
+  spec.rendezvous.min_nodes = spec.rendezvous.max_nodes = step.tasks;
   spec.placement.task_slot = step.slot;
   spec.rendezvous.host_slot = {step.node, step.nodes};
   // Whichever task hosts gets RANK 0, and all on the endpoint's node could.
@@ -145,18 +173,25 @@ void run_one_rank_a_task(job::JobSpec& spec, const Given& given, const Step& ste
 }
 
 void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step& step) {
-  if (spec.min_nodes < spec.max_nodes && !given.contains("rdzv-backend")) {
+  if (is_elastic(spec) && !given.contains("rdzv-backend")) {
     spec.backend = Backend::kC10d;
   }
+  const bool is_complete =
+      spec.backend == Backend::kStatic && spec.node_rank && names_a_place(spec);
   if (!spec.node_rank) spec.node_rank = step.task;
   // Launchers from outside the step may join at an endpoint, if they are told the same --nnodes.
   const bool open = spec.backend != Backend::kStatic && spec.endpoint;
   if (open && given.contains("nnodes")) return;
   spec.max_nodes = std::min(spec.max_nodes, step.tasks);
   if (spec.max_nodes == 1) return;
+  if (!open) spec.conf.emplace("replace_timeout", "0");  // srun starts no task twice
+  if (is_complete && given.contains("nnodes")) return;
+  if (!given.contains("nnodes"))
+    spec.hint_if_late = sformat(
+        "launch expects a launcher in each of srun's {}; for a job on this node alone, add "
+        "--standalone",
+        count_of(step.tasks, "task"));
   if (!spec.run_id) spec.run_id = sformat("{}.{}", step.job, step.id);
-  if (open) return;
-  spec.conf.emplace("replace_timeout", "0");  // srun starts no task twice
   if (spec.endpoint || uses_etcd(spec)) return;
   if (!spec.master_addr) {
     if (*spec.node_rank == 0 && step.node != 0) {
@@ -172,42 +207,73 @@ void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step&
   }
 }
 
-void apply_slurm(job::JobSpec& spec, const Given& given, const Environment& env) {
-  auto& rendezvous = spec.rendezvous;
-  spec.supervision.scheduler_signals_ranks = true;
-  if (rendezvous.standalone) return;
-  const Step step = read_step(env);
-  const bool sized = given.contains("nnodes");
-  const auto fits = [&](int count) {
-    return rendezvous.min_nodes <= count && count <= rendezvous.max_nodes;
-  };
-  // With --nnodes as the count of tasks, the user means each task to be a node.
-  const bool shares_nodes =
-      step.tasks > step.nodes && !(sized && rendezvous.min_nodes == step.tasks);
-  if (shares_nodes && (!sized || fits(step.nodes))) {
-    run_one_rank_a_task(spec, given, step);
-    rendezvous.min_nodes = rendezvous.max_nodes = step.tasks;
-    return meet_within_step(rendezvous, given, step);
-  }
-  if (!given.contains("nproc-per-node") && step.tasks == step.nodes) {
-    count_ranks_by_gpus(spec.placement, env);
-  }
-  if (!sized) rendezvous.min_nodes = rendezvous.max_nodes = step.tasks;
-  if (rendezvous.max_nodes == 1) return;
+// Only a task that is not its node's first proves that srun has started several launchers there.
+void warn_of_separate_jobs(job::JobSpec& spec, const Given& given, const Step& step) {
+  if (step.slot.index == 0 && (step.nodes == 1 || given.contains("nnodes"))) return;
+  const auto& [kind, count] = spec.placement.nproc;
+  spec.warnings.push_back(sformat(
+      "this launcher runs a job of its own, apart from srun's other tasks; for one job write "
+      "`srun --ntasks-per-node 1 launch --nproc {} ...` or `srun -n {} launch ...`, or add "
+      "--standalone to say that you mean it",
+      kind == job::RankCount::Kind::kFixed ? std::to_string(count) : "auto", step.tasks));
+}
+
+/// Each launcher is a node of the job, and `step` has a task for each.
+void run_a_node_a_task(job::RendezvousSpec& spec, const Given& given, const Step& step) {
+  if (!given.contains("nnodes") && !(step.nodes > 1 && meets_only_here(spec)))
+    spec.min_nodes = spec.max_nodes = step.tasks;
+  if (spec.max_nodes == 1) return;
   const bool has_spares =
-      step.tasks > rendezvous.max_nodes &&
-      (rendezvous.backend != Backend::kStatic ||
-       (rendezvous.min_nodes < rendezvous.max_nodes && !given.contains("rdzv-backend")));
-  const bool placed = rendezvous.endpoint || rendezvous.master_addr;
-  const bool whole =
-      rendezvous.max_nodes == step.tasks || (!placed && (fits(step.tasks) || has_spares));
-  if (whole) return meet_within_step(rendezvous, given, step);
-  if (!placed) {
+      step.tasks > spec.max_nodes &&
+      (spec.backend != Backend::kStatic || (is_elastic(spec) && !given.contains("rdzv-backend")));
+  const bool whole = spec.max_nodes == step.tasks ||
+                     (!names_a_place(spec) && (fits(spec, step.tasks) || has_spares));
+  if (whole) return meet_within_step(spec, given, step);
+  if (!names_a_place(spec) && !spec.node_rank && step.nodes > 1) {
     throw usage_error(
         "--nnodes asks for {} nodes, but srun started {}; drop --nnodes, or give --rdzv-endpoint "
         "to meet other steps",
-        rendezvous.min_nodes, count_of(step.tasks, "task"));
+        spec.min_nodes, count_of(step.tasks, "task"));
   }
+}
+
+void apply_step(job::JobSpec& spec, const Given& given, const Environment& env, Step step) {
+  auto& rendezvous = spec.rendezvous;
+  const bool sized = given.contains("nnodes");
+  // With --nnodes as the count of tasks, the user means each task to be a node.
+  const bool shares_nodes =
+      step.tasks > step.nodes &&
+      (!sized || (rendezvous.min_nodes != step.tasks && fits(rendezvous, step.nodes)));
+  if (shares_nodes && !wants_whole_node(spec, given)) {
+    run_one_rank_a_task(spec, step);
+    return meet_within_step(rendezvous, given, step);
+  }
+  if (shares_nodes) {
+    // A wrapper often starts the launcher in each node's first task alone.
+    if (rendezvous.max_nodes == 1) return warn_of_separate_jobs(spec, given, step);
+    step.tasks = step.nodes;
+    step.task = step.node;
+  } else if (!given.contains("nproc-per-node") && step.tasks == step.nodes) {
+    count_ranks_by_gpus(spec.placement, env);
+  }
+  run_a_node_a_task(rendezvous, given, step);
+}
+
+void apply_slurm(job::JobSpec& spec, const Given& given, const Environment& env,
+                 const Standing& standing) {
+  if (spec.rendezvous.standalone) return;
+  Step step;
+  try {
+    step = read_step(env);
+  } catch (const Error& doubt) {
+    if (given.contains("nnodes")) return;
+    return spec.warnings.push_back(
+        sformat("{}, so the job has one node; give --nnodes to choose for yourself", doubt.what()));
+  }
+  // What is typed into the shell of `srun --pty` runs in no other task.
+  if (env.contains("SLURM_PTY_PORT") && step.task == 0 && standing.typed)
+    step = {.job = step.job, .id = step.id, .first_host = "127.0.0.1"};
+  apply_step(spec, given, env, step);
 }
 
 /// A pod of an Indexed Job, which JobSet and Kubeflow also make.
@@ -227,10 +293,11 @@ void apply_kubernetes(job::RendezvousSpec& spec, const Environment& env) {
 
 }  // namespace
 
-void apply_scheduler(job::JobSpec& spec, const Given& given, const Environment& env) {
-  if (in_step(env)) return apply_slurm(spec, given, env);
-  // scancel --full signals all that a batch script started.
+void apply_scheduler(job::JobSpec& spec, const Given& given, const Environment& env,
+                     const Standing& standing) {
+  // scancel signals all that a step started, and with --full all that a batch script did.
   spec.supervision.scheduler_signals_ranks = env.contains("SLURM_JOB_ID");
+  if (in_step(env, standing)) return apply_slurm(spec, given, env, standing);
   apply_kubernetes(spec.rendezvous, env);
 }
 

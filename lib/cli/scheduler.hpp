@@ -8,10 +8,17 @@
 
 namespace launch::cli {
 
+/// How this process stands to the one that SLURM_TASK_PID names. SLURM's variables are inherited by
+/// much that is not the task itself.
+struct Standing {
+  bool in_task_session = false;  ///< so it is no rank, since those lead sessions of their own
+  bool typed = true;             ///< it has a terminal, and a shell has made it a job of its own
+};
+
 /// Fills in from a scheduler's variables what the user left open. `given` holds the long names of
 /// the options that flags, PET_* variables or the job file set, such as "nproc-per-node".
-/// Throws Error where the two contradict each other.
-void apply_scheduler(job::JobSpec& spec, const std::set<std::string>& given,
-                     const Environment& env);
+/// What the user wrote wins. Throws Error only for a job whose nodes could never meet.
+void apply_scheduler(job::JobSpec& spec, const std::set<std::string>& given, const Environment& env,
+                     const Standing& standing = {});
 
 }  // namespace launch::cli

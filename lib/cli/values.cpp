@@ -83,16 +83,18 @@ std::set<int> integers(std::string_view text, int least, int most) {
   return numbers;
 }
 
-std::set<int> signals(std::string_view text) {
+std::set<int> signals(std::string_view text, std::vector<std::string>& warnings) {
+  const std::set<int> unfit{SIGKILL, SIGSTOP, SIGCHLD, SIGCONT, SIGPIPE};
   std::set<int> numbers;
   for (const auto& name : split(text, ',')) {
     const auto signal = parse_signal(name);
-    if (!signal) throw expected("names such as SIGTERM,SIGUSR1", name);
-    for (const int unfit : {SIGKILL, SIGSTOP, SIGCHLD, SIGCONT, SIGPIPE}) {
-      if (*signal == unfit)
-        throw usage_error("{} cannot stop a job in order; leave it out", signal_name(unfit));
+    if (signal && !unfit.contains(*signal)) {
+      numbers.insert(*signal);
+    } else if (!trim(name).empty()) {
+      warnings.push_back(sformat("--signals-to-handle: {} has no effect, since it {}",
+                                 shorten(printable(trim(name)), 60),
+                                 signal ? "cannot stop a job in order" : "names no signal"));
     }
-    numbers.insert(*signal);
   }
   return numbers;
 }
@@ -124,7 +126,11 @@ std::pair<int, int> node_range(std::string_view text) {
 
 std::map<std::string, std::string> rendezvous_conf(std::string_view text) {
   std::map<std::string, std::string> conf;
-  for (const auto& field : split(trim(text), ',')) {
+  text = trim(text);
+  // A job's manifest often quotes the value, with no shell to take the quotes off again.
+  if (text.size() > 1 && contains("'\"", text.substr(0, 1)) && text.back() == text.front())
+    text = trim(text.substr(1, text.size() - 2));
+  for (const auto& field : split(text, ',')) {
     const auto [key, value] = assignment(field);
     conf[std::string(trim(key))] = filled(std::string(trim(value)));
   }

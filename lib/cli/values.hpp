@@ -27,7 +27,8 @@ std::optional<int> integer_or(std::string_view keyword, std::string_view text, i
 int choice(std::string_view text, std::initializer_list<std::string_view> words);
 
 std::set<int> integers(std::string_view text, int least, int most);
-std::set<int> signals(std::string_view text);
+/// As in torchrun, a name that cannot be used is left out, with a warning.
+std::set<int> signals(std::string_view text, std::vector<std::string>& warnings);
 std::pair<std::string, std::string> assignment(const std::string& text);
 
 job::RankCount rank_count(std::string_view text);

@@ -73,6 +73,8 @@ struct RendezvousSpec {
   /// Set by a scheduler that runs several launchers on a host: the ranks' GROUP_RANK and
   /// GROUP_WORLD_SIZE, which then differ from `node_rank` and `max_nodes`.
   std::optional<std::pair<int, int>> host_slot;
+  /// Set where a scheduler has filled in the size or the place: what to say if nodes are late.
+  std::optional<std::string> hint_if_late;
 };
 
 struct RestartPolicy {
@@ -84,6 +86,8 @@ struct SupervisionSpec {
   RestartPolicy restarts;
   Duration shutdown_timeout = 30s;
   Duration blame_timeout = 10s;
+  Duration linger = 10s;
+  std::optional<Duration> monitor_interval;
   std::optional<Duration> timeout;
   std::optional<Duration> exit_timeout;
   std::optional<Duration> hang_timeout;
@@ -117,6 +121,7 @@ struct OutputSpec {
   std::optional<std::string> prefix_template;
   bool label = false;
   std::optional<int> stdin_rank = 0;
+  bool stdin_chosen = false;  ///< by the user
 };
 
 struct PayloadSource {
@@ -151,6 +156,7 @@ struct JobSpec {
   bool log_events = false;  ///< --event-log-handler console
   bool dry_run = false;
   bool json = false;
+  std::vector<std::string> warnings;  ///< about what was given and has no effect
 };
 
 }  // namespace launch::job

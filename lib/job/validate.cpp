@@ -34,13 +34,11 @@ void validate_payloads(const PayloadSpec& payloads, std::optional<int> chosen_re
 
 }  // namespace
 
-void validate(const JobSpec& spec, const std::set<std::string>& given) {
+void validate(const JobSpec& spec) {
   const auto& program = spec.program;
   refuse_if(program.name.empty(), "no program to run; try: launch --nproc 2 train.py");
   refuse_if(program.module && program.no_python && !program.run_path,
             "-m runs a Python module, so it cannot go with --no-python");
-  refuse_if(program.module && program.run_path,
-            "-m names a module and --run-path a file; give one of them");
   refuse_if(program.python && program.no_python && !program.run_path,
             "--python has no effect with --no-python; give one of them");
   refuse_if(spec.json && !spec.dry_run,
@@ -52,10 +50,7 @@ void validate(const JobSpec& spec, const std::set<std::string>& given) {
   refuse_if(spec.rendezvous.standalone && spec.rendezvous.min_nodes > 1,
             "--standalone runs one node, but --nnodes asks for more; drop one of them");
   const auto& output = spec.output;
-  const bool filters = !output.stdout_filters.empty() || !output.stderr_filters.empty();
-  refuse_if(filters && !output.tee.any(),
-            "the duplicate filters copy from what --tee shows; add --tee 3");
-  validate_payloads(spec.payloads, given.contains("stdin") ? output.stdin_rank : std::nullopt);
+  validate_payloads(spec.payloads, output.stdin_chosen ? output.stdin_rank : std::nullopt);
 }
 
 }  // namespace launch::job

@@ -58,6 +58,10 @@ std::unique_ptr<Finder> find_at_endpoint(os::Loop& loop, rpc::Pool& pool, const 
                                          const std::string& token, const std::string& own_id,
                                          Finder::Events events);
 
+/// For the c10d backend with store_type=file.
+std::unique_ptr<Finder> find_through_file(os::Loop& loop, const Settings& settings,
+                                          Finder::Events events);
+
 /// Throws Error for TLS files that cannot be used.
 std::unique_ptr<Finder> find_through_etcd(os::Loop& loop, const Settings& settings,
                                           Finder::Events events);

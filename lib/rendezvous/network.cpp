@@ -56,6 +56,9 @@ class Network final : public Cluster, private Member::Effects {
     }
     if (settings_.uses_etcd()) {
       finder_ = find_through_etcd(context.loop, settings_, finder_events());
+    } else if (settings_.meeting_file) {
+      finder_ = find_through_file(context.loop, settings_, finder_events());
+      seek();
     } else {
       finder_ =
           find_at_endpoint(context.loop, pool_, settings_, token_, hello_.id, finder_events());
@@ -90,6 +93,7 @@ class Network final : public Cluster, private Member::Effects {
     left_ = true;
     on_left_ = std::move(done);
     queue_.close();
+    lateness_timer_.cancel();
     courier_.cancel();
     // Where no node will come in this one's place, the others should not wait for it in vain.
     lingering_ = member_.active() && member_.job().empty() && sought_ &&
@@ -120,6 +124,7 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void start(const World& world) override {
+    lateness_timer_.cancel();
     if (world.launcher == 0 && settings_.store == job::StoreHost::kLauncher) {
       const auto problem = too_few_descriptors(world.world_size + world.launchers, "connection");
       if (problem) log::say_line(*problem);
@@ -217,10 +222,32 @@ class Network final : public Cluster, private Member::Effects {
 
   void listen(os::Fd listener, const std::string& address) {
     own_address_ = address;
+    explain_lateness(*rpc::Address::near_end(listener.get()));
     port_.emplace(context_.loop, std::move(listener), settings_, context_.store,
                   [this](os::Fd socket) {
                     if (hub_) hub_->admit(std::move(socket));
                   });
+  }
+
+  // The others would see only a refused connection, or nothing at all.
+  void explain_lateness(const rpc::Address& bound) {
+    const auto say_after = [this](Duration delay, const std::string& text) {
+      lateness_timer_.start(delay, [text] { log::say_line(text); });
+    };
+    if (const auto& hint = context_.spec.rendezvous.hint_if_late) return say_after(5s, *hint);
+    const rpc::Endpoint place = bound.endpoint();
+    if (settings_.uses_etcd() || place.host == "::" || place.host == "0.0.0.0") return;
+    const char* option = settings_.meeting_file              ? "--local-addr"
+                         : context_.spec.rendezvous.endpoint ? "--rdzv-endpoint"
+                                                             : "--master-addr";
+    if (bound.is_loopback()) {
+      return say_after(1s, sformat("this node listens on loopback ({}), so only this machine can "
+                                   "join; for other machines, give this node's name in {}",
+                                   place.text(), option));
+    }
+    say_after(5s, sformat("this node listens on {} alone; if other nodes use another of its "
+                          "addresses, give this node's name in {}",
+                          place.text(), option));
   }
 
   void coordinate(Record record) {
@@ -333,6 +360,7 @@ class Network final : public Cluster, private Member::Effects {
   bool warned_of_payloads_ = false;
 
   os::Timer tick_timer_;
+  os::Timer lateness_timer_{context_.loop};
   EventQueue queue_;  ///< for the agent, which must not be called from inside its own call
 
   Leave farewell_{exit_status::kLauncher};

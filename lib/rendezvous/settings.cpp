@@ -17,10 +17,11 @@ constexpr int kC10dPort = 29400;
 constexpr int kEtcdPort = 2379;
 constexpr std::size_t kMaxToken = 4096;
 
-/// --rdzv-conf. It remembers the keys that were asked for, so that it can refuse all others.
+/// --rdzv-conf. It remembers the keys that were asked for, so that it can name all others.
 class Conf {
  public:
-  explicit Conf(const std::map<std::string, std::string>& values) : values_(values) {}
+  Conf(const std::map<std::string, std::string>& values, std::vector<std::string>& warnings)
+      : values_(values), warnings_(warnings) {}
 
   /// torchrun's backends have two names for some keys.
   std::optional<std::string> text(const std::string& key, const std::string& alias = {}) {
@@ -30,7 +31,7 @@ class Conf {
     if (found == values_.end()) return std::nullopt;
     last_ = sformat("{}={}", found->first, found->second);
     if (values_.contains(alias) && values_.at(alias) != found->second) {
-      refuse(sformat("{} means the same and differs; give one of them", alias));
+      warnings_.push_back(sformat("--rdzv-conf {} has no effect beside {}", alias, key));
     }
     return found->second;
   }
@@ -41,17 +42,17 @@ class Conf {
     if (!given) return;
     const auto parsed = parse_duration(*given);
     if (!parsed) refuse("expected a time, such as 30, 1.5s or 10m");
-    if (*parsed < least) refuse(sformat("the least is {}", format_duration(least)));
+    if (*parsed < least) return ignore(sformat("the least is {}", format_duration(least)));
     value = *parsed;
   }
 
   int count(const std::string& key, int fallback, int most) {
     const auto given = text(key);
     const auto parsed = given ? parse_integer(*given) : fallback;
-    if (!parsed || *parsed < 1 || *parsed > most) {
-      refuse(sformat("expected a number from 1 to {}", most));
-    }
-    return static_cast<int>(*parsed);
+    if (!parsed) refuse("expected a whole number");
+    if (*parsed >= 1 && *parsed <= most) return static_cast<int>(*parsed);
+    ignore(sformat("it must be from 1 to {}", most));
+    return fallback;
   }
 
   std::optional<bool> flag(const std::string& key) {
@@ -68,18 +69,33 @@ class Conf {
     throw usage_error("--rdzv-conf {}: {}", last_, why);
   }
 
-  void refuse_the_rest() const {
+  /// The same, for what torchrun would have put up with.
+  void ignore(std::string_view why) {
+    warnings_.push_back(sformat("--rdzv-conf {} has no effect: {}", last_, why));
+  }
+
+  void ignore_the_rest() {
     for (const auto& [key, value] : values_) {
       if (std::find(known_.begin(), known_.end(), key) != known_.end()) continue;
-      const auto meant = nearest(key, known_);
-      throw usage_error(
-          "--rdzv-conf has no key '{}'; {}", key,
-          meant ? sformat("did you mean {}?", *meant) : sformat("it has {}", join(known_, ", ")));
+      last_ = shorten(printable(key), 60);  // without its value, which may be a plug-in's secret
+      ignore(why_unused(key));
     }
   }
 
  private:
+  std::string why_unused(const std::string& key) const {
+    const auto among = [&](std::string_view keys) { return contains(keys, sformat(" {} ", key)); };
+    if (among(" protocol ca_cert cacert ssl_cert cert ssl_cert_key key etcd_prefix "))
+      return "it is for --rdzv-backend etcd";
+    if (among(" is_host port_choices store_type ")) return "it is for a c10d endpoint";
+    if (key == "rank") return "give --node-rank";
+    if (key == "cas_backoff_max_seconds") return "one node decides here, so none has to try again";
+    const auto meant = nearest(key, known_);
+    return meant ? sformat("did you mean {}?", *meant) : "there is no such key";
+  }
+
   const std::map<std::string, std::string>& values_;
+  std::vector<std::string>& warnings_;
   std::vector<std::string> known_;
   std::string last_;
 };
@@ -99,10 +115,13 @@ std::string host_of(std::string_view option, std::string_view text) {
   return endpoint->host;
 }
 
-void read_times(Settings& settings, Conf& conf) {
+void read_times(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) {
   const bool is_static = settings.backend == Backend::kStatic;
   if (is_static) settings.join_timeout = 900s;
-  conf.duration(settings.join_timeout, 1ms, "join_timeout", "timeout");
+  // Where both are given, torchrun reads the first.
+  const bool prefers_timeout = is_static || spec.backend == Backend::kEtcd;
+  conf.duration(settings.join_timeout, 1ms, prefers_timeout ? "timeout" : "join_timeout",
+                prefers_timeout ? "join_timeout" : "timeout");
   settings.replace_timeout = settings.join_timeout;
   conf.duration(settings.replace_timeout, 0s, "replace_timeout");
   conf.duration(settings.last_call_timeout, 0s, "last_call_timeout");
@@ -144,7 +163,7 @@ void read_endpoint(Settings& settings, const job::RendezvousSpec& spec, Conf& co
   settings.is_host = conf.flag("is_host");
   if (is_static &&
       settings.is_host.value_or(settings.node_rank == 0) != (settings.node_rank == 0)) {
-    conf.refuse("under the static backend it is node rank 0 that hosts");
+    conf.ignore("under the static backend it is node rank 0 that hosts");
   }
   if (is_static) settings.is_host = settings.node_rank == 0;
 }
@@ -172,11 +191,11 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
   const rpc::TlsFiles files{.authority = conf.text("ca_cert", "cacert").value_or(""),
                             .certificate = conf.text("ssl_cert", "cert").value_or(""),
                             .key = conf.text("ssl_cert_key", "key").value_or("")};
-  if (!files.key.empty() && files.certificate.empty()) conf.refuse("a key needs its ssl_cert");
-  if (protocol == "https") {
-    settings.tls = files;
-  } else if (!files.authority.empty() || !files.certificate.empty()) {
-    conf.refuse("certificates are for TLS; add protocol=https");
+  if (protocol == "https") settings.tls = files;
+  if (!settings.tls && !(files.authority + files.certificate + files.key).empty()) {
+    conf.ignore("certificates are for TLS, and etcd is reached without it; add protocol=https");
+  } else if (!files.key.empty() && files.certificate.empty()) {
+    conf.ignore("a key needs its ssl_cert");
   }
   settings.etcd_prefix = conf.text("etcd_prefix").value_or(settings.etcd_prefix);
   settings.store_port = spec.master_port.value_or(0);
@@ -189,17 +208,19 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
   }
 }
 
-void refuse_keys_of_other_backends(const Settings& settings, const job::RendezvousSpec& spec) {
-  for (const auto& [key, value] : spec.conf) {
-    const std::string word = sformat(" {} ", key);
-    if (settings.uses_etcd() && contains(" is_host port_choices ", word)) {
-      throw usage_error("--rdzv-conf {} has no meaning with etcd; drop it", key);
-    }
-    if (!settings.uses_etcd() &&
-        contains(" protocol ca_cert cacert ssl_cert cert ssl_cert_key key etcd_prefix ", word)) {
-      throw usage_error("--rdzv-conf {} needs --rdzv-backend etcd", key);
-    }
-  }
+bool meets_in_a_file(const Settings& settings, Conf& conf) {
+  if (settings.backend != Backend::kC10d) return false;
+  const std::string type = lower(conf.text("store_type").value_or("tcp"));
+  if (type != "tcp" && type != "file") conf.refuse("expected tcp or file");
+  return type == "file";
+}
+
+void read_meeting_file(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) {
+  if (!spec.endpoint && settings.min_nodes > 1)
+    conf.refuse("name a file that all nodes share, with --rdzv-endpoint");
+  // Without one, torchrun takes a temporary file, which no other node can know.
+  settings.meeting_file = spec.endpoint;
+  settings.endpoints = {{"127.0.0.1", 0}};
 }
 
 }  // namespace
@@ -235,18 +256,16 @@ Settings read_settings(const job::JobSpec& job) {
   if (job.supervision.scheduler_signals_ranks) settings.signal_skew = kSignalSkew;
   if (spec.local_addr) settings.local_addr = host_of("--local-addr", *spec.local_addr);
 
-  refuse_keys_of_other_backends(settings, spec);
-  Conf conf(spec.conf);
-  read_times(settings, conf);
-  if (lower(conf.text("store_type").value_or("tcp")) != "tcp") {
-    conf.refuse("nodes meet over TCP alone; give --rdzv-endpoint HOST:PORT and drop this key");
-  }
+  Conf conf(spec.conf, settings.warnings);
+  read_times(settings, spec, conf);
   if (settings.uses_etcd()) {
     read_etcd(settings, spec, conf);
+  } else if (meets_in_a_file(settings, conf)) {
+    read_meeting_file(settings, spec, conf);
   } else {
     read_endpoint(settings, spec, conf);
   }
-  conf.refuse_the_rest();
+  conf.ignore_the_rest();
   return settings;
 }
 

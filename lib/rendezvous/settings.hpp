@@ -22,7 +22,8 @@ struct Settings {
   job::RestartPolicy restarts;
   job::StoreHost store = job::StoreHost::kLauncher;
 
-  std::vector<rpc::Endpoint> endpoints;  ///< several only for etcd
+  std::vector<rpc::Endpoint> endpoints;     ///< several only for etcd
+  std::optional<std::string> meeting_file;  ///< under store_type=file, in their place
   std::optional<int> node_rank;
   std::optional<bool> is_host;  ///< none: if the endpoint is an address of this node
   std::optional<std::string> local_addr;

@@ -1,11 +1,15 @@
 #include "rendezvous/solo.hpp"
 
+#include <list>
+#include <map>
 #include <optional>
+#include <set>
 
 #include "base/text.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
 #include "rendezvous/settings.hpp"
+#include "rpc/dialer.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::rendezvous {
@@ -20,19 +24,58 @@ bool gets_fresh_id(const job::RendezvousSpec& spec) {
   return spec.standalone || (is_static(spec) && !spec.endpoint && !spec.master_port);
 }
 
-// Where the user would have the store. Under the other backends torchrun also takes a free port.
-rpc::Endpoint wanted_endpoint(const job::JobSpec& job) {
+/// The hosts and ports that the command line names.
+struct Named {
+  std::string host;       ///< of the endpoint, or else of this node
+  int store_port = 0;     ///< MASTER_PORT; 0 is a free one
+  int endpoint_port = 0;  ///< where c10d's rendezvous would have been, which is a store too
+};
+
+Named named_places(const job::JobSpec& job) {
   const auto& spec = job.rendezvous;
-  rpc::Endpoint wanted{spec.local_addr.value_or("")};
-  if (spec.standalone) return wanted;
+  Named named{spec.local_addr.value_or("")};
+  if (spec.standalone) return named;
+  if (gets_fresh_id(spec)) {
+    // torchrun reads neither of these then, so nothing in them is an error.
+    const auto endpoint = rpc::parse_endpoint(spec.master_addr.value_or(""), 0);
+    if (endpoint) named.host = endpoint->host;
+    job::JobSpec rest = job;
+    rest.rendezvous.node_rank.reset();
+    rest.rendezvous.master_addr.reset();
+    read_settings(rest);
+    return named;
+  }
   const Settings settings = read_settings(job);
-  if (settings.uses_etcd()) return wanted;
-  if (spec.endpoint || spec.master_addr) wanted.host = settings.endpoints.front().host;
-  if (is_static(spec) && !gets_fresh_id(spec)) wanted.port = settings.port(0);
-  return wanted;
+  if (settings.uses_etcd() || settings.meeting_file) return named;
+  if (spec.endpoint || spec.master_addr) named.host = settings.endpoints.front().host;
+  if (is_static(spec)) {
+    named.store_port = settings.port(0);
+  } else if (spec.endpoint) {
+    named.endpoint_port = settings.port(0);
+  }
+  return named;
 }
 
-// Judged without looking any name up.
+// Those of the host's addresses that are this machine's. The job does not wait long for a name.
+std::set<std::string> addresses_here(const std::string& host) {
+  constexpr Duration kPatience = 2s;
+  static std::map<std::string, std::set<std::string>> known;
+  const auto [entry, fresh] = known.try_emplace(host);
+  if (!fresh || host.empty() || lower(host) == "localhost") return entry->second;
+  os::Loop loop;
+  rpc::Resolver resolver(loop);
+  os::Timer limit(loop);
+  resolver.resolve({host, 0}, [&, &found = entry->second](const auto& addresses, const auto&) {
+    for (const auto& address : addresses) {
+      if (address.is_local()) found.insert(address.endpoint().host);
+    }
+    loop.stop();
+  });
+  limit.start(kPatience, [&] { loop.stop(); });
+  loop.run();
+  return entry->second;
+}
+
 bool may_be_elsewhere(const std::optional<std::string>& place) {
   if (!place) return false;
   const auto endpoint = rpc::parse_endpoint(*place, 0);
@@ -42,7 +85,8 @@ bool may_be_elsewhere(const std::optional<std::string>& place) {
     return lower(name.substr(0, name.find('.')));
   };
   const std::string name = short_name(endpoint->host);
-  return name != "localhost" && name != short_name(os::host_name());
+  return name != "localhost" && name != short_name(os::host_name()) &&
+         addresses_here(endpoint->host).empty();
 }
 
 // Any name or address of this machine leads to the same place as loopback does.
@@ -61,8 +105,8 @@ class Solo final : public Cluster {
         wanted_port_(membership_.master_port) {
     os::Fd listener = listen();
     if (context.spec.rendezvous.store == job::StoreHost::kRank0) return;
-    acceptor_.emplace(context.loop, std::move(listener),
-                      [this](os::Fd connection) { context_.store.adopt(std::move(connection)); });
+    serve_on(std::move(listener));
+    serve_where_named();
   }
 
   void join() override {
@@ -70,7 +114,7 @@ class Solo final : public Cluster {
       if (left_) return;
       context_.store.reset();
       // What the last attempt's ranks sent before they died must not reach the new store.
-      if (acceptor_) acceptor_->drop_waiting();
+      for (auto& acceptor : acceptors_) acceptor.drop_waiting();
       events_.on_world(membership_);
     });
   }
@@ -97,6 +141,28 @@ class Solo final : public Cluster {
   }
 
  private:
+  void serve_on(os::Fd listener) {
+    acceptors_.emplace_back(context_.loop, std::move(listener),
+                            [this](os::Fd socket) { context_.store.adopt(std::move(socket)); });
+  }
+
+  // A script may dial the command line's own host and port, where torchrun's store would answer.
+  // If one is taken, that is no loss to the many scripts that go by MASTER_ADDR.
+  void serve_where_named() {
+    const Named named = named_places(context_.spec);
+    std::set<std::string> addresses = addresses_here(named.host);
+    addresses.merge(addresses_here(context_.spec.rendezvous.local_addr.value_or("")));
+    std::erase_if(addresses, [](const auto& one) { return one == "0.0.0.0" || one == "::"; });
+    addresses.insert(membership_.master_addr);
+    for (const auto& address : addresses) {
+      for (const int port : {membership_.master_port, named.endpoint_port}) {
+        const bool served = address == membership_.master_addr && port == membership_.master_port;
+        if (port == 0 || served) continue;
+        if (os::Fd listener = os::listen_tcp(address, port)) serve_on(std::move(listener));
+      }
+    }
+  }
+
   os::Fd listen() {
     std::string& address = membership_.master_addr;
     os::Fd listener = os::listen_tcp(address, wanted_port_);
@@ -118,7 +184,7 @@ class Solo final : public Cluster {
   job::Membership membership_;
   int wanted_port_;
   supervise::Ledger ledger_;
-  std::optional<os::Acceptor> acceptor_;
+  std::list<os::Acceptor> acceptors_;
   bool left_ = false;
 };
 
@@ -126,18 +192,18 @@ class Solo final : public Cluster {
 
 job::Membership foresee_solo(const job::JobSpec& spec, int rank_count) {
   const auto& rendezvous = spec.rendezvous;
-  const rpc::Endpoint endpoint = wanted_endpoint(spec);
+  const Named named = named_places(spec);
   return {
       .world_size = rank_count,
       .role_size = rank_count,
       .run_id = gets_fresh_id(rendezvous) ? os::random_uuid() : rendezvous.run_id.value_or("none"),
-      .master_addr = loopback_for(endpoint.host),
-      .master_port = endpoint.port};
+      .master_addr = loopback_for(named.host),
+      .master_port = named.store_port};
 }
 
 std::vector<std::string> solo_warnings(const job::JobSpec& job) {
   const auto& spec = job.rendezvous;
-  const int port = wanted_endpoint(job).port;
+  const int port = named_places(job).store_port;
   const bool etcd = spec.backend == job::Backend::kEtcd || spec.backend == job::Backend::kEtcdV2;
   std::vector<std::string> unused;
   const auto note = [&](bool has_no_effect, const char* option) {

@@ -42,8 +42,8 @@ std::optional<Endpoint> parse_endpoint(std::string_view text, int default_port) 
     if (close == std::string_view::npos) return std::nullopt;
     host = text.substr(1, close - 1);
     rest = text.substr(close + 1);
-  } else if (std::count(text.begin(), text.end(), ':') == 1) {
-    host = text.substr(0, text.find(':'));
+  } else if (contains(text, ":") && !Address::numeric({std::string(text), 0})) {
+    host = text.substr(0, text.rfind(':'));
     rest = text.substr(host.size());
   }
   Endpoint endpoint{std::string(host), default_port};

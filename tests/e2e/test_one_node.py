@@ -1,7 +1,6 @@
 """What the options for many nodes do in a job of one."""
 
 import os
-import socket
 
 import multinode
 import pytest
@@ -17,12 +16,12 @@ C10D = "--nnodes 1 --rdzv-backend c10d --rdzv-endpoint"
     [
         f"{C10D} localhost:0",
         f"{C10D} 127.0.0.1:29400 --rdzv-id 7 --node-rank 0",
-        f"--master-addr {socket.gethostname()}.cluster --local-addr 127.0.0.1",
+        "--master-addr node0.cluster --local-addr 127.0.0.1",
         "--standalone --nnodes 1",
     ],
 )
-def test_options_that_name_this_node_are_met_in_silence(launch, options):
-    job = launch.run(*options.split(), "printenv", "MASTER_ADDR")
+def test_options_that_name_this_node_are_met_in_silence(launch, hosts, options):
+    job = launch.run(*options.split(), "printenv", "MASTER_ADDR", prefix=hosts[0].enter)
     assert (job.out, job.err) == ("127.0.0.1\n", "")
 
 
@@ -39,11 +38,12 @@ def test_options_that_name_this_node_are_met_in_silence(launch, options):
         ("--standalone --nnodes 1:2 --node-rank 1", "--nnodes, --node-rank have"),
     ],
 )
-def test_options_without_effect_are_named(launch, options, unused):
+def test_options_without_effect_are_named(launch, hosts, options, unused):
     launch.write("secret", "token")
+    alone = {"prefix": hosts[0].enter}  # where looking a name up asks nobody
     line = f"launch: this job has one node and meets no other, so {unused} no effect\n"
-    assert launch.run(*options.split(), "true").err == line
-    assert launch.run("--dry-run", *options.split(), "true").err == line
+    assert launch.run(*options.split(), "true", **alone).err == line
+    assert launch.run("--dry-run", *options.split(), "true", **alone).err == line
 
 
 def test_preload_neither_repeats_a_warning_nor_drains_a_tokens_pipe(launch):
@@ -54,9 +54,8 @@ def test_preload_neither_repeats_a_warning_nor_drains_a_tokens_pipe(launch):
 @pytest.mark.parametrize(
     "option, value",
     [
-        ("--master-addr", "a:1"),
         ("--rdzv-endpoint", "a:b"),
-        ("--rdzv-conf", "a=1"),
+        ("--rdzv-conf", "timeout=soon"),
         ("--token-file", "missing"),
     ],
 )

@@ -101,7 +101,9 @@ def test_a_scheduler_has_no_say_unless_a_keyword_is_about_nodes(launch):
     env = {f"SLURM_{name}": value for name, value in {**dict.fromkeys(ones, 1), **step}.items()}
     main = """
         print(ranklaunch.spawn(world, nprocs=2))
+        print("now with a keyword", file=sys.stderr, flush=True)
         ranklaunch.spawn(world, nprocs=2, standalone=False)
     """
-    job = run(launch, "def world(i): return os.environ['WORLD_SIZE']", main, status=1, env=env)
-    assert job.out == "['2', '2']\n" and "srun" in job.err
+    job = run(launch, "def world(i): return os.environ['WORLD_SIZE']", main, env=env)
+    assert job.out == "['2', '2']\n"
+    assert job.err.startswith("now with a keyword") and "srun" in job.err

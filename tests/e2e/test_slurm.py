@@ -13,6 +13,7 @@ from harness import EXAMPLE, LAUNCH, ROOT, require, wait_until
 from multinode import column, ranks
 from rigs import hosts as hosts_rig
 from rigs import slurm as slurm_rig
+from terminal import Terminal
 
 nodes = multinode.nodes  # fixtures
 
@@ -107,10 +108,56 @@ def test_each_rank_gets_a_gpu_of_its_own(slurm, nodes, line):
     nodes.finish(job)
 
 
-def test_tasks_times_ranks_is_refused(slurm, nodes):
-    job = slurm("srun -n8 launch --nproc 8 rank.py").wait(2)
-    assert "`srun --ntasks-per-node 1 launch --nproc 8 ...`" in job.err
-    assert "`srun -n 8 launch ...`" in job.err and not job.out
+def test_several_ranks_in_each_task_are_separate_jobs_with_a_warning(slurm):
+    job = slurm("srun -N1 -n2 launch --nproc 3 printenv WORLD_SIZE").wait(0)
+    assert job.out == "3\n" * 6 and job.err.count("\n") == 1
+    assert "`srun --ntasks-per-node 1 launch --nproc 3 ...` or `srun -n 2 launch ...`" in job.err
+
+
+@pytest.mark.parametrize(
+    "meet",
+    [
+        "--node_rank $SLURM_NODEID --master_addr node0",
+        "--rdzv_backend c10d --rdzv_endpoint node0:29500",
+    ],
+)
+def test_a_wrapper_may_start_one_launcher_a_node(slurm, nodes, meet):
+    line = f"[ $SLURM_LOCALID != 0 ] || launch --nnodes 2 --nproc_per_node 3 {meet} rank.py"
+    job = slurm("srun -N2 --ntasks-per-node 2 sh -c", line)
+    world = nodes.world(job, size=6)
+    assert column(world, "GROUP_RANK") == "0 0 0 1 1 1"
+    assert {(r["MASTER_PORT"], r["TORCHELASTIC_RUN_ID"]) for r in world} == {("29500", "none")}
+    nodes.finish(job)
+    assert job.err == ""
+
+
+def test_a_launcher_that_waits_for_tasks_which_start_none_names_the_way_out(slurm):
+    job = slurm("srun -N2 sh -c", "[ $SLURM_PROCID != 0 ] || exec launch true")
+    job.wait_for("in each of srun's 2 tasks; for a job on this node alone, add --standalone")
+
+
+def test_in_a_pty_shell_what_is_typed_runs_alone_and_a_new_step_does_not(slurm, rig, launch):
+    command = "srun -N2 --ntasks-per-node 2 --pty bash --norc".split()
+    shell = Terminal(launch, *rig.hosts.switch.enter, *command, env={"HISTFILE": ""})
+    show = """sh -c 'echo "world of $WORLD_SIZE."'"""
+    shell.type("echo $((6 * 7))\n").wait_for("42")
+    shell.type(f"launch --nproc-per-node=3 {show}\n").wait_for("world of 3.", 3)
+    shell.type(f"launch {show}\n").wait_for("world of 1.")
+    shell.type(f"srun --overlap -N2 -n4 timeout 1h launch {show}\n").wait_for("world of 4.", 4)
+    shell.type("exit\n").wait(0)
+
+
+def test_a_step_with_a_pty_is_still_one_job(slurm, rig, launch):
+    command = "srun -N2 --pty launch printenv WORLD_SIZE".split()
+    assert "2\n" in Terminal(launch, *rig.hosts.switch.enter, *command).wait(0).text
+
+
+def test_a_batch_script_that_a_step_submits_ignores_that_step(slurm, launch):
+    launch.write("#!/bin/sh\nlaunch --nproc_per_node 3 printenv WORLD_SIZE", "next")
+    slurm("srun -N2 sh -c", '[ "$SLURM_PROCID" = 0 ] || sbatch -N2 -o out next').wait(0)
+    out = launch.folder / "out"
+    wait_until(lambda: out.exists() and out.read_text().count("\n") >= 3)
+    assert out.read_text() == "3\n3\n3\n"
 
 
 def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes):
@@ -123,9 +170,10 @@ def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes)
     assert out.read_text() == "3\n3\n3\n"
 
 
-def test_a_job_that_a_rank_submits_is_not_taken_for_that_rank(slurm, launch):
+@pytest.mark.parametrize("run_id", ["", "--rdzv-id mine"])
+def test_a_job_that_a_rank_submits_is_not_taken_for_that_rank(slurm, launch, run_id):
     launch.write("#!/bin/sh\nlaunch printenv WORLD_SIZE\nsrun launch printenv WORLD_SIZE", "next")
-    slurm("srun -N2 launch sh -c", '[ "$RANK" = 1 ] || sbatch -N2 -o out next').wait(0)
+    slurm(f"srun -N2 launch {run_id} sh -c", '[ "$RANK" = 1 ] || sbatch -N2 -o out next').wait(0)
     out = launch.folder / "out"
     wait_until(lambda: out.exists() and out.read_text().count("\n") >= 3)
     assert out.read_text() == "1\n2\n2\n"

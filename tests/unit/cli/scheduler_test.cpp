@@ -30,8 +30,8 @@ const Environment kThirdOfFour = step({{"SLURM_STEP_NUM_TASKS", "4"},
                                        {"SLURM_LOCALID", "2"}});
 
 job::JobSpec applied(const Environment& env, job::JobSpec spec = {},
-                     const std::set<std::string>& given = {}) {
-  apply_scheduler(spec, given, env);
+                     const std::set<std::string>& given = {}, const Standing& standing = {}) {
+  apply_scheduler(spec, given, env, standing);
   return spec;
 }
 
@@ -96,17 +96,61 @@ TEST_CASE("several tasks on a node run one rank each") {
   CHECK(spec.rendezvous.host_slot == std::pair(0, 2));
 }
 
-TEST_CASE("tasks times ranks is refused on every node, with both right spellings") {
-  Environment alone = kThirdOfFour;
-  alone["SLURM_NODEID"] = "1";
-  alone["SLURM_PROCID"] = "3";
-  alone["SLURM_LOCALID"] = "0";
-  for (const auto& env : {kThirdOfFour, alone}) {
-    const auto error =
-        error_of([&] { applied(env, {.placement = {.nproc = {.fixed = 4}}}, {"nproc-per-node"}); });
-    CHECK(contains(error, "`srun --ntasks-per-node 1 launch --nproc 4 ...`"));
-    CHECK(contains(error, "`srun -n 4 launch ...`"));
-  }
+TEST_CASE("several ranks in each of several tasks are separate jobs, as under torchrun") {
+  const auto spec =
+      applied(kThirdOfFour, {.placement = {.nproc = {.fixed = 4}}}, {"nproc-per-node"});
+  CHECK((spec.rendezvous.max_nodes == 1 && !spec.placement.task_slot));
+  CHECK(contains(spec.warnings.at(0), "`srun --ntasks-per-node 1 launch --nproc 4 ...`"));
+  CHECK(contains(spec.warnings.at(0), "`srun -n 4 launch ...`"));
+}
+
+TEST_CASE("a complete command line keeps its size, place and id in any step") {
+  Environment broken = kThirdOfFour;
+  broken.erase("SLURM_NODEID");
+  const auto env = GENERATE_COPY(step(), kThirdOfFour, broken, step({{"SLURM_PTY_PORT", "1"}}),
+                                 step({{"SLURM_JOB_NUM_NODES", "1"}}));
+  const int nodes = GENERATE(1, 2, 3, 4);
+  const int ranks = GENERATE(1, 8);
+  const job::JobSpec own{
+      .placement = {.nproc = {.fixed = ranks}},
+      .rendezvous = {.min_nodes = nodes, .max_nodes = nodes, .node_rank = 0, .master_addr = "a"}};
+  const auto spec = applied(env, own, {"nnodes", "node-rank", "nproc-per-node", "master-addr"});
+  const auto& got = spec.rendezvous;
+  CHECK((spec.placement.nproc.fixed == ranks && !spec.placement.task_slot && !got.host_slot));
+  CHECK((got.min_nodes == nodes && got.max_nodes == nodes && got.node_rank == 0));
+  CHECK((got.master_addr == "a" && !got.master_port && !got.run_id));
+}
+
+TEST_CASE("a launcher in each node's first task takes the node's number") {
+  Environment env = kThirdOfFour;
+  env["SLURM_NODEID"] = "1";
+  env["SLURM_PROCID"] = "3";
+  env["SLURM_LOCALID"] = "0";
+  const job::JobSpec own{.placement = {.nproc = {.fixed = 8}},
+                         .rendezvous = {.min_nodes = 2, .max_nodes = 2}};
+  const auto spec = applied(env, own, {"nnodes", "nproc-per-node"}).rendezvous;
+  CHECK((spec.max_nodes == 2 && spec.node_rank == 1 && spec.master_addr == "gpu07"));
+}
+
+TEST_CASE("a place that only this host can reach keeps the job on it") {
+  const job::JobSpec own{.rendezvous = {.backend = job::Backend::kC10d, .endpoint = "localhost:0"}};
+  CHECK(applied(step(), own).rendezvous.max_nodes == 1);
+}
+
+TEST_CASE("what is typed into a pty shell runs alone, and a step started from there does not") {
+  const auto env = step({{"SLURM_PTY_PORT", "40000"},
+                         {"SLURM_NODEID", "0"},
+                         {"SLURM_PROCID", "0"},
+                         {"SLURM_GPUS_ON_NODE", "2"}});
+  CHECK((applied(env).rendezvous.max_nodes == 1 && applied(env).placement.nproc.fixed == 2));
+  CHECK(applied(env, {}, {}, {.typed = false}).rendezvous.max_nodes == 2);
+}
+
+TEST_CASE("a batch script does not take its submitter's step for its own") {
+  Environment env = step({{"ENVIRONMENT", "BATCH"}});
+  CHECK((applied(env).rendezvous.max_nodes == 1 && applied(env).warnings.empty()));
+  env["SLURM_UMASK"] = "0022";  // which its own steps have
+  CHECK(applied(env).rendezvous.max_nodes == 2);
 }
 
 TEST_CASE("where there is no step, or it is not ours, the job has one node") {
@@ -128,6 +172,9 @@ TEST_CASE("a run id that names an earlier job is no sign of a rank") {
   CHECK(nodes("4710.2") == 2);
   CHECK(nodes("4711.2") == 1);
   CHECK(nodes("outer") == 1);
+  const auto task =
+      applied(step({{"TORCHELASTIC_RUN_ID", "none"}}), {}, {}, {.in_task_session = true});
+  CHECK(task.rendezvous.max_nodes == 2);
 }
 
 TEST_CASE("steps that share an etcd are different jobs, unless --nnodes invites others") {
@@ -173,7 +220,8 @@ TEST_CASE("a variable that makes no sense is named") {
   for (const auto& [name, value] : Environment{
            {"SLURM_PROCID", "2"}, {"SLURM_STEP_NODELIST", "gpu[7"}, {"SLURM_JOB_ID", "x"}}) {
     const auto env = step({{name, value}});
-    CHECK(error_of([&] { applied(env); }).starts_with(sformat("{} is '{}'", name, value)));
+    CHECK(applied(env).rendezvous.max_nodes == 1);
+    CHECK(applied(env).warnings.at(0).starts_with(sformat("{} is '{}'", name, value)));
   }
 }
 

@@ -24,6 +24,7 @@ TEST_CASE("each backend has torchrun's default port") {
   CHECK(read({}).endpoints.at(0).text() == "127.0.0.1:29500");
   CHECK(read({.master_addr = "::1", .master_port = 7}).endpoints.at(0).text() == "[::1]:7");
   CHECK(read({.backend = Backend::kC10d, .endpoint = "a"}).endpoints.at(0).text() == "a:29400");
+  CHECK(read({.endpoint = "::1:29400"}).endpoints.at(0).text() == "[::1]:29400");
   const auto etcd = read({.backend = Backend::kEtcdV2, .endpoint = "https://a/, b:1"});
   CHECK(etcd.endpoints == std::vector<rpc::Endpoint>{{"a", 2379}, {"b", 1}});
   CHECK((etcd.uses_etcd() && etcd.tls));
@@ -39,21 +40,36 @@ TEST_CASE("a node gives up on its coordinator before that can give up on it") {
   }
 }
 
-TEST_CASE("no key of --rdzv-conf is ignored") {
-  CHECK(refusal(Backend::kC10d, {{"join_timout", "1"}}) ==
-        "--rdzv-conf has no key 'join_timout'; did you mean join_timeout?");
+TEST_CASE("a value that torchrun refuses is refused") {
   CHECK(refusal(Backend::kC10d, {{"timeout", "soon"}})
             .starts_with("--rdzv-conf timeout=soon: expected a time"));
-  CHECK(contains(refusal(Backend::kC10d, {{"timeout", "1"}, {"join_timeout", "2"}}), "differs"));
-  CHECK(contains(refusal(Backend::kC10d, {{"keep_alive_interval", "0"}}), "the least is 10ms"));
-  CHECK(contains(refusal(Backend::kC10d, {{"keep_alive_max_attempt", "0"}}), "from 1 to"));
   CHECK(contains(refusal(Backend::kC10d, {{"is_host", "maybe"}}), "true or false"));
-  CHECK(contains(refusal(Backend::kC10d, {{"store_type", "file"}}), "TCP alone"));
-  CHECK(contains(refusal(Backend::kC10d, {{"protocol", "https"}}), "needs --rdzv-backend etcd"));
-  CHECK(contains(refusal(Backend::kStatic, {{"is_host", "0"}}), "node rank 0"));
-  CHECK(contains(refusal(Backend::kEtcd, {{"is_host", "1"}}), "no meaning with etcd"));
-  CHECK(contains(refusal(Backend::kEtcd, {{"cacert", "ca.pem"}}), "add protocol=https"));
-  CHECK(contains(refusal(Backend::kEtcd, {{"key", "k.pem"}}), "needs its ssl_cert"));
+  CHECK(contains(refusal(Backend::kC10d, {{"store_type", "udp"}}), "tcp or file"));
+  CHECK(contains(refusal(Backend::kC10d, {{"store_type", "file"}}), "a file that all nodes share"));
+}
+
+TEST_CASE("what torchrun puts up with gets one line") {
+  const auto warning = [](Backend backend, const Conf& conf) {
+    const auto warnings = read({.backend = backend, .run_id = "id", .conf = conf}).warnings;
+    REQUIRE(warnings.size() == 1);
+    return warnings[0];
+  };
+  CHECK(warning(Backend::kC10d, {{"join_timout", "1"}}) ==
+        "--rdzv-conf join_timout has no effect: did you mean join_timeout?");
+  CHECK(warning(Backend::kC10d, {{"timeout", "1"}, {"join_timeout", "2"}}) ==
+        "--rdzv-conf timeout has no effect beside join_timeout");
+  CHECK(warning(Backend::kStatic, {{"timeout", "1"}, {"join_timeout", "2"}}) ==
+        "--rdzv-conf join_timeout has no effect beside timeout");
+  CHECK(!contains(warning(Backend::kC10d, {{"password", "secret"}}), "secret"));
+  CHECK(contains(warning(Backend::kC10d, {{"cas_backoff_max_seconds", "1"}}), "one node decides"));
+  CHECK(contains(warning(Backend::kC10d, {{"keep_alive_interval", "0"}}), "the least is 10ms"));
+  CHECK(contains(warning(Backend::kC10d, {{"keep_alive_max_attempt", "0"}}), "from 1 to"));
+  CHECK(contains(warning(Backend::kC10d, {{"protocol", "https"}}), "--rdzv-backend etcd"));
+  CHECK(contains(warning(Backend::kStatic, {{"is_host", "0"}}), "node rank 0"));
+  CHECK(contains(warning(Backend::kStatic, {{"store_type", "file"}}), "c10d"));
+  CHECK(contains(warning(Backend::kEtcd, {{"is_host", "1"}}), "c10d"));
+  CHECK(contains(warning(Backend::kEtcd, {{"cacert", "ca.pem"}}), "add protocol=https"));
+  CHECK(contains(warning(Backend::kEtcd, {{"protocol", "https"}, {"key", "k"}}), "ssl_cert"));
 }
 
 TEST_CASE("an option without effect gets a warning") {
