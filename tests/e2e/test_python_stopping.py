@@ -96,3 +96,36 @@ def test_a_job_can_be_stopped_before_it_has_started(launch):
                 pass
     """
     run(launch, "", main)
+
+
+def test_ctrl_c_at_any_line_of_a_start_leaves_no_child(launch):
+    top = """
+        import multiprocessing.resource_tracker, subprocess
+
+        def work(i):
+            until("never")
+
+        def children():
+            return open(f"/proc/self/task/{os.getpid()}/children").read().split()
+
+        def interrupt_after(count):
+            def trace(frame, event, _):
+                nonlocal count
+                if "ranklaunch" in frame.f_code.co_filename or frame.f_globals is vars(subprocess):
+                    if event == "line" and children() != before and (count := count - 1) == 0:
+                        signal.raise_signal(signal.SIGINT)
+                    return trace
+            sys.settrace(trace)
+    """
+    main = """
+        multiprocessing.resource_tracker.ensure_running()
+        before = children()
+        for count in range(1, 50):
+            interrupt_after(count)
+            try:
+                ranklaunch.spawn(work, nprocs=1)
+            except KeyboardInterrupt:
+                sys.settrace(None)
+            assert children() == before, count
+    """
+    run(launch, top, main)

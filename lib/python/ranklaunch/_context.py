@@ -8,9 +8,10 @@ import select
 import signal
 import socket
 import subprocess
+import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing import resource_tracker, util
 from typing import Any, Generic, TypeVar
 
@@ -26,15 +27,29 @@ _EXIT_PRIORITY = 100
 _running: set[ProcessContext[Any]] = set()
 
 
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A KeyboardInterrupt inside Popen would lose the pid of a process that has started."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    came: list[int] = []
+    signal.signal(signal.SIGINT, lambda number, _: came.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if came:
+            handler(signal.SIGINT, None)
+
+
 class ProcessContext(Generic[T]):
     """The ranks of one `spawn`. Leaving a `with` block stops any that still run."""
 
     def __init__(
         self,
-        fn: Callable[..., T],
-        args: Sequence[object],
         nprocs: int | str,
-        daemon: bool,
         options: Mapping[str, object],
     ) -> None:
         self._command = Command(nprocs, options)
@@ -43,16 +58,9 @@ class ProcessContext(Generic[T]):
         self._mail: dict[int, tuple[int, int, Any]] = {}  # by index: pid, kind and value
         self._failure: Exception | None = None
         self._finished = False
-        self._sent: object = (fn, args)  # a lock or a shared array ends with its object
+        self._sent: object = None
         self._owned = contextlib.ExitStack()
-        try:
-            self._start(fn, args, daemon)
-        except BaseException:
-            self._owned.close()
-            raise
-        _running.add(self)
-        at_exit = self._stop if daemon else self._wait
-        self._at_exit = util.Finalize(None, at_exit, exitpriority=_EXIT_PRIORITY)
+        self._launcher: subprocess.Popen[bytes] | None = None
 
     def pids(self) -> list[int]:
         """The ranks' process ids by index, once all are running. A restart changes them."""
@@ -68,8 +76,8 @@ class ProcessContext(Generic[T]):
         """Waits up to `timeout` seconds. True once the job has succeeded; raises if it failed."""
         if grace_period is not None:
             warnings.warn(
-                "grace_period has no effect, since the launcher stops the ranks as soon as one "
-                "fails; give spawn() shutdown_timeout instead",
+                "grace_period has no effect, since the launcher is the one that stops the ranks; "
+                "give spawn() linger and shutdown_timeout instead",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -92,7 +100,8 @@ class ProcessContext(Generic[T]):
 
     def terminate(self) -> None:
         """Asks the job to stop: SIGTERM, and SIGKILL after `shutdown_timeout`."""
-        self._launcher.terminate()
+        if self._launcher is not None:
+            self._launcher.terminate()
 
     def kill(self) -> None:
         """Kills the job at once."""
@@ -106,6 +115,8 @@ class ProcessContext(Generic[T]):
         self._stop()
 
     def _start(self, fn: Callable[..., T], args: Sequence[object], daemon: bool) -> None:
+        """Whatever this raises, `_stop` ends and reaps all that it has started."""
+        self._sent = (fn, args)  # a lock or a shared array ends with its object
         command = self._command
         on_disk = command.options.get("payload_via") == "file"
         with contextlib.ExitStack() as theirs:
@@ -133,9 +144,17 @@ class ProcessContext(Generic[T]):
             )
             fds = [*for_ranks, events_fd, *self._report.fds, *command.fds]
             util._flush_std_streams()  # type: ignore[attr-defined]
-            self._launcher = subprocess.Popen(argv, env=command.env, pass_fds=fds)
+            with _ctrl_c_deferred():
+                self._launcher = subprocess.Popen(argv, env=command.env, pass_fds=fds)
+                _running.add(self)
+                at_exit = self._stop if daemon else self._wait
+                self._at_exit = util.Finalize(None, at_exit, exitpriority=_EXIT_PRIORITY)
+                theirs.close()
 
     def _stop(self) -> None:
+        if self._launcher is None:
+            self._owned.close()
+            return
         try:
             self.terminate()
             self._wait()
@@ -198,6 +217,7 @@ class ProcessContext(Generic[T]):
         return (kind, value) if pid == self._pids[index] else (RETURNED, None)
 
     def _finish(self) -> None:
+        assert self._launcher is not None
         status = self._launcher.wait()
         report = self._report.read()
         if status == 0 and signal.getsignal(signal.SIGCHLD) != signal.SIG_DFL:

@@ -70,11 +70,13 @@ def start_processes(
     from ._context import ProcessContext
 
     _check_start_method(start_method)
-    context: ProcessContext[Any] = ProcessContext(fn, tuple(args), nprocs, daemon, options)
-    if not join:
-        return context
-    with context:
-        return context.results()
+    context: ProcessContext[Any] = ProcessContext(nprocs, options)
+    try:
+        context._start(fn, tuple(args), daemon)
+        return context.results() if join else context
+    except BaseException:
+        context._stop()
+        raise
 
 
 # In torch the two differ only in that spawn() always uses the spawn method, as both do here.
