@@ -31,34 +31,36 @@ using supervise::Cause;
 using supervise::Interruption;
 using State = supervise::Supervisor::State;
 
+constexpr Duration kLookEvery = 100ms;
+
 class Agent final : public inspect::Subject {
  public:
-  Agent(const Setup& setup, Lifeline& lifeline, const std::string& run_folder, Publisher& publisher)
+  Agent(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Publisher& publisher)
       : setup_(setup),
         spec_(setup.spec),
         lifeline_(lifeline),
         run_folder_(run_folder),
         publisher_(publisher),
-        logs_(spec_.output, run_folder),
+        logs_(spec_.output, run_folder.path()),
         supervisor_(spec_.supervision, born_),
         tick_(loop_),
         gate_(loop_, lifeline, spec_.supervision.scheduler_signals_ranks,
               [this](int signal) { on_signal(signal); }),
-        relay_(loop_, spec_.output,
+        relay_(loop_, spec_.output, setup.rank_count(),
                !lookup_filled(setup.env, "NO_COLOR") && lookup(setup.env, "TERM") != "dumb",
                [this] {
                  interrupt({Cause::kConsoleClosed, exit_status::of_signal(SIGPIPE),
                             "stopped: the output has no reader"},
                            SIGTERM);
                }),
-        store_(loop_),
-        payloads_(run_folder, spec_.payloads.via_file,
+        store_(loop_, [this] { dispatch(event::RanksMet{}); }),
+        payloads_(run_folder.path(), spec_.payloads.via_file,
                   [] { return inspect::Memory(topology::cgroup_folders("memory")).available(); }),
         preparer_(
             loop_, reaper_, relay_, setup, payloads_, [this] { join(); },
             [this](const Error& error) { fail(error); }),
         inspector_(loop_, reaper_, *this,
-                   {spec_, setup.env, setup.command.path, run_folder, lifeline.guard}) {}
+                   {spec_, setup.env, setup.command.path, run_folder.path(), lifeline.guard}) {}
 
   int run() {
     loop_.post([this] { begin(); });
@@ -100,12 +102,15 @@ class Agent final : public inspect::Subject {
  private:
   void begin() {
     if (spec_.parent_fd) {
+      const Interruption why = killed("the process that started launch is gone");
       parent_.emplace(loop_, *spec_.parent_fd,
-                      [this] { kill_for("the process that started launch is gone"); });
+                      [this, why](bool died) { died ? abandon(why) : interrupt(why, SIGKILL); });
     }
     open_torchrun_services();
     if (setup_.command.is_python() || spec_.supervision.hang_timeout) hook_.emplace(run_folder_);
     if (spec_.preload.enabled) start_preload();
+    // A short job does not pay for the thread.
+    upkeep_.start(1s, [this] { run_folder_.start_upkeep(); });
     dispatch(event::Tick{});
     preparer_.start();
   }
@@ -115,17 +120,23 @@ class Agent final : public inspect::Subject {
     for (const auto& [name, value] : spec_.env) env[name] = value;
     if (lookup(env, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
       timers_.emplace(
-          loop_, lookup_filled(env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_ + "/timers"),
+          loop_,
+          lookup_filled(env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_.path() + "/timers"),
           [this](pid_t pid, const std::string& scope) {
             if (attempt_) attempt_->note_timer(pid, scope);
           });
+      run_folder_.keep_reachable(timers_->path(), timers_->fd());
     }
     const auto text = lookup_filled(env, "TORCHELASTIC_HEALTH_CHECK_PORT");
     if (!text || spec_.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
     const auto port = parse_integer(*text).value_or(0);
-    if (port < 1 || port > 65535)
-      throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
-    liveness_.emplace(loop_, static_cast<int>(port), [this] { return phase(); });
+    try {
+      if (port < 1 || port > 65535)
+        throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
+      liveness_.emplace(loop_, static_cast<int>(port), [this] { return phase(); });
+    } catch (const Error& error) {
+      log::say("{}; the job goes on without it", error.what());  // as under torchrun
+    }
   }
 
   void start_preload() {
@@ -163,6 +174,10 @@ class Agent final : public inspect::Subject {
     membership_ = membership;
     early_alarms_.clear();
     publisher_.set_run_id(membership.run_id);
+    for (const auto& payload : payloads_.all()) {
+      if (!payload.in_memory) run_folder_.keep_reachable(payload.path, payload.fd.get());
+    }
+    run_folder_.restore();
     preload_ ? preload_->when_ready([this] { start_attempt(); }) : start_attempt();
   }
 
@@ -177,6 +192,8 @@ class Agent final : public inspect::Subject {
                        events_.emplace_back(event::RankExited{fate});
                      });
     dispatch(event::Started{setup_.rank_count()});
+    // We cannot see who connects to another's store.
+    if (spec_.rendezvous.store == job::StoreHost::kRank0) dispatch(event::RanksMet{});
     payloads_.check_unchanged();
     attempt_->start();
     if (parent_) parent_->tell_started(membership_.attempt, attempt_->pids());
@@ -193,9 +210,9 @@ class Agent final : public inspect::Subject {
 
   void on_fatal(const Error& error) {
     cut_off_ = true;
-    const bool awaits_verdict = supervisor_.state() == State::kReporting;
-    interrupt({Cause::kLauncherError, error.status(), error.what()},
-              awaits_verdict ? SIGKILL : SIGTERM);
+    const Interruption why{Cause::kLauncherError, error.status(), error.what()};
+    supervisor_.has_attempt() ? dispatch(event::Interrupted{.why = why, .peers_lost = true})
+                              : interrupt(why, SIGKILL);
   }
 
   void fail(const Error& error) {
@@ -208,8 +225,12 @@ class Agent final : public inspect::Subject {
     ending_.abandon(error);
   }
 
-  void kill_for(const char* why) {
-    interrupt({Cause::kSignal, exit_status::of_signal(SIGKILL), why}, SIGKILL);
+  static Interruption killed(const char* why) {
+    return {Cause::kSignal, exit_status::of_signal(SIGKILL), why};
+  }
+
+  void abandon(const Interruption& why) {
+    supervisor_.state() == State::kDone ? ending_.interrupt(why) : dispatch(event::Abandoned{why});
   }
 
   void on_signal(int signal) {
@@ -218,7 +239,7 @@ class Agent final : public inspect::Subject {
       reaper_.reap();
       dispatch(event::Tick{});
     } else if (signal == SIGKILL) {
-      kill_for("launch was killed");
+      abandon(killed("launch was killed"));
     } else if (spec_.supervision.stop_signals.contains(signal)) {
       signalled_ = true;
       interrupt(
@@ -276,11 +297,21 @@ class Agent final : public inspect::Subject {
   void look_at_processes() {
     const State state = supervisor_.state();
     if (state != State::kRunning) inspector_.stop_watching();
-    if (state == State::kStopping) {
-      if (const auto empty = attempt_->look_at_groups()) events_.emplace_back(*empty);
+    if (!supervisor_.ending()) return next_look_.cancel();
+    Leftovers& leftovers = attempt_->leftovers();
+    // Only our own children tell us of their exit.
+    if (!next_look_.pending()) {
+      relay_.make_room_for_last_words();
+      leftovers.end_idle_workers();
+      leftovers.resume_wrappers();
+      next_look_.start(kLookEvery, [this] { dispatch(event::Tick{}); });
     }
-    if (state == State::kKilling && os::kill_children(spared()).empty() && attempt_->ranks_gone()) {
-      events_.emplace_back(event::Cleared{});
+    if (state == State::kKilling) {
+      if (!leftovers.sweep() && attempt_->ranks_gone()) events_.emplace_back(event::Cleared{});
+    } else if (state == State::kLingering || state == State::kDismissing) {
+      if (!leftovers.helpers_left()) events_.emplace_back(event::HelpersGone{});
+    } else if (state != State::kFailing && attempt_->ranks_gone() && !leftovers.trainers_left()) {
+      events_.emplace_back(event::TrainersGone{});
     }
   }
 
@@ -303,16 +334,36 @@ class Agent final : public inspect::Subject {
     wait ? signal_skew_.start(rendezvous::kSignalSkew, std::move(tell)) : tell();
   }
 
-  void perform(const action::SignalRanks& stop) {
+  void perform(const action::LookAtSurvivors& /*look*/) {
+    events_.emplace_back(event::Survivors{attempt_->survivors_may_end_alone()});
+  }
+
+  void perform(const action::SayWaiting& waiting) {
+    const std::string awaited = attempt_->describe_awaited();
+    if (awaited.empty()) return;
+    log::say("waiting up to {} ({}) for {} to finish", format_duration(waiting.limit),
+             waiting.option, awaited);
+  }
+
+  void perform(const action::SignalTrainers& stop) {
     attempt_->begin_stop(stop.signal);
-    pass_on(stop.signal, &Attempt::signal_stopped);
-    attempt_->signal(SIGCONT);
+    pass_on(stop.signal, &Attempt::signal_trainers);
     if (suspended_) set_suspended(false);
+  }
+
+  void perform(const action::KillTrainers& /*kill*/) {
+    attempt_->begin_stop(SIGKILL);
+    attempt_->leftovers().kill_trainers();
+  }
+
+  void perform(const action::DismissHelpers& /*dismiss*/) {
+    attempt_->leftovers().dismiss_helpers();
+    outlasted_linger_ = true;
   }
 
   void perform(const action::KillAll& /*kill*/) {
     attempt_->begin_stop(SIGKILL);
-    attempt_->signal(SIGKILL);
+    attempt_->leftovers().kill_all();
   }
 
   void perform(const action::Report& report) {
@@ -321,6 +372,8 @@ class Agent final : public inspect::Subject {
     supervise::NodeResult result = attempt_->result();
     attempt_.reset();
     relay_.close_all();
+    const bool outlasted = std::exchange(outlasted_linger_, false);
+    if (!result.killed.empty()) log::say_line(report::killed_line(result.killed, outlasted));
     if (timers_) timers_->clear();
     lifeline_.terminal.restore();
     if (!cut_off_) return cluster_->finish(std::move(result));
@@ -328,10 +381,8 @@ class Agent final : public inspect::Subject {
   }
 
   void note_stuck() {
-    std::vector<int> stuck;
-    for (const pid_t pid : os::descendants_of(::getpid(), spared())) {
-      if (os::signal_descendant(pid, SIGKILL) || errno == EPERM) stuck.push_back(pid);
-    }
+    const std::vector<pid_t> stuck = attempt_->leftovers().give_up();
+    if (stuck.empty() && attempt_->ranks_gone()) return;
     const std::string message =
         sformat("pid {} on {} did not die of SIGKILL; it may be stuck in the kernel",
                 shorten(format_ranges(stuck), 60), os::host_name());
@@ -343,6 +394,7 @@ class Agent final : public inspect::Subject {
 
   void perform(const action::Exit& exit) {
     preparer_.cancel();
+    upkeep_.cancel();
     signal_skew_.cancel();
     inspector_.ranks_ended();
     attempt_.reset();
@@ -372,7 +424,7 @@ class Agent final : public inspect::Subject {
   const Setup& setup_;
   const job::JobSpec& spec_;
   Lifeline& lifeline_;
-  const std::string& run_folder_;
+  os::RunFolder& run_folder_;
   Publisher& publisher_;
   TimePoint born_ = Clock::now();
   LogFolders logs_;
@@ -380,6 +432,8 @@ class Agent final : public inspect::Subject {
   os::Reaper reaper_;
   supervise::Supervisor supervisor_;
   os::Timer tick_;
+  os::Timer next_look_{loop_};
+  os::Timer upkeep_{loop_};
   os::Timer signal_skew_{loop_};
   SignalGate gate_;
   output::Relay relay_;
@@ -404,11 +458,12 @@ class Agent final : public inspect::Subject {
   bool signalled_ = false;
   bool cut_off_ = false;  ///< no verdict will come from the cluster
   bool stuck_ = false;
+  bool outlasted_linger_ = false;
 };
 
 }  // namespace
 
-int keep_job(const Setup& setup, Lifeline& lifeline, const std::string& run_folder,
+int keep_job(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder,
              Publisher& publisher) {
   os::become_subreaper();
   return Agent(setup, lifeline, run_folder, publisher).run();

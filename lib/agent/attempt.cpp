@@ -9,7 +9,6 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "inspect/watchdog.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/wrappers.hpp"
@@ -32,7 +31,10 @@ Attempt::Attempt(Surroundings surroundings, job::Membership membership,
     : with_(std::move(surroundings)),
       membership_(std::move(membership)),
       on_exit_(std::move(on_exit)),
-      host_(os::host_name()) {}
+      host_(os::host_name()),
+      leftovers_([this] {
+        return with_.preload != nullptr ? with_.preload->pids() : std::vector<pid_t>();
+      }) {}
 
 Attempt::~Attempt() {
   for (const auto& rank : ranks_) {
@@ -71,8 +73,7 @@ Environment Attempt::file_variables(int local_rank) {
   Environment variables = with_.variables;
   variables["TORCHELASTIC_ERROR_FILE"] = rank.error_file = with_.logs.add_rank(local_rank);
   if (with_.setup.spec.supervision.hang_timeout) {
-    rank.live.heartbeat_file = sformat("{}/heartbeat_{}", with_.run_folder, local_rank);
-    inspect::create_heartbeat_file(rank.live.heartbeat_file);
+    rank.live.heartbeat_file = with_.run_folder.keep_file(sformat("heartbeat_{}", local_rank), "");
     variables["LAUNCH_HEARTBEAT"] = rank.live.heartbeat_file;
   }
   return variables;
@@ -110,7 +111,7 @@ void Attempt::adopt(Rank& rank, pid_t pid) {
   rank.live.pid = rank.result.pid = pid;
   rank.result.started_at = wall_time();
   ++running_;
-  occupied_.push_back(&rank);
+  leftovers_.add_rank(pid);
   with_.reaper.watch(pid, [this, &rank](const os::Exit& exit) { on_exit(rank, exit); });
   if (with_.setup.spec.log_events) log::say("rank {} started, with pid {}", rank.live.rank, pid);
 }
@@ -134,6 +135,9 @@ void Attempt::gather_evidence(Rank& rank) {
   rank.live.output.out->drain();
   rank.live.output.err->drain();
   result.complaint = complaint_of(rank);
+  result.wanted_input =
+      with_.setup.spec.output.stdin_rank != result.rank &&
+      supervise::ran_out_of_input(rank.live.output.tail().text(), result.complaint);
   // A shell passes its child's SIGKILL on as 137, and a DataLoader as an exception.
   const bool killed = result.status == exit_status::of_signal(SIGKILL) ||
                       (result.complaint && contains(result.complaint->message, "signal: Killed"));
@@ -149,11 +153,12 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
     complaint = std::move(found->complaint);
     complaint->time = tail.time_at(found->offset);
   }
-  const auto written = os::modification_time(rank.error_file);
+  const auto written = os::file_times(rank.error_file);
   const auto json = written ? os::read_file(rank.error_file, kLargestErrorFile) : std::nullopt;
   if (auto recorded = json ? supervise::read_error_file(*json) : std::nullopt) {
     // Its own stamp has whole seconds, so the file's is better where the two agree.
-    if (recorded->time == 0 || std::abs(recorded->time - *written) < 2) recorded->time = *written;
+    if (recorded->time == 0 || std::abs(recorded->time - written->modified) < 2)
+      recorded->time = written->modified;
     if (complaint && complaint->time > recorded->time - 2)
       recorded->about_peer |= complaint->about_peer && !complaint->vague;
     complaint = std::move(recorded);
@@ -165,27 +170,36 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
   return complaint;
 }
 
+bool Attempt::survivors_may_end_alone() {
+  for (const auto& rank : ranks_) {
+    if (rank.live.pid == 0 || rank.live.status) continue;
+    rank.live.output.out->drain();
+    rank.live.output.err->drain();
+    if (complaint_of(rank)) return true;
+  }
+  return leftovers_.any_connected();
+}
+
 void Attempt::begin_stop(int signal) {
   signals_sent_.insert(signal);
   if (stopped_at_) return;
+  std::vector<pid_t> running;
+  std::vector<pid_t> signalled;
   for (auto& rank : ranks_) {
+    if (rank.live.status == exit_status::of_signal(signal)) signalled.push_back(rank.live.pid);
     if (rank.live.pid == 0 || rank.live.status) continue;
     // So that what it has already said is dated before the stop.
     rank.live.output.out->drain();
     rank.live.output.err->drain();
     rank.result.told_to_stop = true;
+    running.push_back(rank.live.pid);
   }
   stopped_at_ = wall_time();
+  if (signal != SIGKILL) leftovers_.aim(signal, running, signalled, membership_.master_port);
 }
 
 void Attempt::signal(int signal) const {
   for (const auto& rank : ranks_) os::signal_group(rank.live.pid, signal);
-}
-
-void Attempt::signal_stopped(int signal) const {
-  for (const auto& rank : ranks_) {
-    if (rank.result.told_to_stop) os::signal_group(rank.live.pid, signal);
-  }
 }
 
 void Attempt::notify(int signal) const {
@@ -195,26 +209,23 @@ void Attempt::notify(int signal) const {
   }
 }
 
-// A shell dies of SIGTERM at once, while the trainer below it still saves its work: so the grace
-// covers the whole group. What an earlier casualty left behind has no such claim.
-std::optional<supervise::event::GroupsEmpty> Attempt::look_at_groups() {
-  if (running_ > 0) return std::nullopt;
-  std::erase_if(occupied_, [](const Rank* rank) { return !os::owns_group(rank->live.pid); });
-  if (occupied_.empty()) return supervise::event::GroupsEmpty{};
-  const auto stopped = [](const Rank* rank) { return rank->result.told_to_stop; };
-  if (std::any_of(occupied_.begin(), occupied_.end(), stopped) || std::exchange(lingering_, true))
-    return std::nullopt;
-  return supervise::event::GroupsEmpty{.helpers_left = true};
+std::vector<int> Attempt::running_ranks() const {
+  std::vector<int> running;
+  for (const auto& rank : ranks_) {
+    if (rank.live.pid != 0 && !rank.live.status) running.push_back(rank.live.rank);
+  }
+  return running;
+}
+
+std::string Attempt::describe_awaited() const {
+  return ranks_gone() ? leftovers_.describe_awaited() : shorten(format_ranks(running_ranks()), 40);
 }
 
 void Attempt::note(supervise::Interruption why) {
   why.time = wall_time();
   if (why.host.empty()) why.host = host_;
   if (why.cause == supervise::Cause::kExitTimeout) {
-    std::vector<int> late;
-    for (const auto& rank : ranks_) {
-      if (!rank.live.status) late.push_back(rank.live.rank);
-    }
+    const std::vector<int> late = running_ranks();
     if (late.size() == 1) why.rank = late[0];
     why.message = sformat("{} on {} {}", shorten(format_ranks(late), 40), host_, why.message);
   }
@@ -266,7 +277,9 @@ supervise::NodeResult Attempt::result() {
   std::sort(witnesses.begin(), witnesses.end(),
             [&](auto* a, auto* b) { return order(a) < order(b); });
 
-  supervise::NodeResult result{.attempt = membership_.attempt, .interruptions = interruptions_};
+  supervise::NodeResult result{.attempt = membership_.attempt,
+                               .interruptions = interruptions_,
+                               .killed = leftovers_.killed()};
   for (Rank* rank : witnesses) {
     auto& entry = result.ranks.emplace_back(rank->result);
     if (result.ranks.size() > kMostWitnesses) {

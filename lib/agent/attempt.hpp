@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/folders.hpp"
+#include "agent/leftovers.hpp"
 #include "agent/setup.hpp"
 #include "inspect/memory.hpp"
 #include "inspect/stack_hook.hpp"
@@ -26,7 +27,7 @@ class Attempt {
     os::Reaper& reaper;
     output::Relay& relay;
     LogFolders& logs;
-    std::string run_folder;
+    os::RunFolder& run_folder;
     const inspect::StackHook* hook = nullptr;
     preload::Server* preload = nullptr;
     Environment variables;  ///< for every rank: payloads, the timer FIFO
@@ -41,15 +42,17 @@ class Attempt {
   /// Throws Error; the ranks that it did start are then still running.
   void start();
 
+  /// Whether a rank that still runs has a connection, or has just printed an error.
+  bool survivors_may_end_alone();
+
   /// From now on, a rank's end is our doing, and `signal` is how.
   void begin_stop(int signal);
 
+  /// Signals those that `begin_stop` has chosen.
+  void signal_trainers(int signal) const { leftovers_.signal_trainers(signal); }
+
   /// Signals each rank's process group.
   void signal(int signal) const;
-
-  /// The same, but spares what ranks that exited by themselves have left: a `tee` may still be
-  /// passing on their last words.
-  void signal_stopped(int signal) const;
 
   /// Signals the ranks alone: their workers and helpers would take SIGUSR1 for their own, or die of
   /// it.
@@ -58,8 +61,10 @@ class Attempt {
   /// Whether every rank has been reaped.
   bool ranks_gone() const { return running_ == 0; }
 
-  /// Tells, once each, when the groups of the ranks that we stopped are empty, and when all are.
-  std::optional<supervise::event::GroupsEmpty> look_at_groups();
+  Leftovers& leftovers() { return leftovers_; }
+
+  /// For people: whom the end of the attempt waits for.
+  std::string describe_awaited() const;
 
   /// Fills in when and where, and which ranks an --exit-timeout is about.
   void note(supervise::Interruption why);
@@ -81,6 +86,7 @@ class Attempt {
   void adopt(Rank& rank, pid_t pid);
   void on_exit(Rank& rank, const os::Exit& exit);
   void gather_evidence(Rank& rank);
+  std::vector<int> running_ranks() const;
   std::optional<supervise::Complaint> complaint_of(const Rank& rank) const;
 
   Surroundings with_;
@@ -90,8 +96,7 @@ class Attempt {
   os::Fd no_input_;
   std::vector<Rank> ranks_;
   int running_ = 0;
-  std::vector<const Rank*> occupied_;  ///< whose groups had members at the last look
-  bool lingering_ = false;
+  Leftovers leftovers_;
   std::optional<double> stopped_at_;
   std::set<int> signals_sent_;
   std::vector<supervise::Interruption> interruptions_;

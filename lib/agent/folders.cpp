@@ -8,24 +8,10 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
+#include "os/self.hpp"
 #include "output/relay.hpp"
 
 namespace launch::agent {
-
-RunFolder::RunFolder(const Environment& env) {
-  for (const std::string& parent :
-       {lookup_filled(env, "TMPDIR").value_or("/tmp"), std::string("/tmp"), std::string("/var/tmp"),
-        std::string("/dev/shm")}) {
-    path_ = os::make_unique_folder(os::absolute_path(parent) + "/launch-").value_or("");
-    if (!path_.empty()) return;
-  }
-  throw launcher_error("cannot make a temporary folder: {}; set TMPDIR to a writable one",
-                       errno_text());
-}
-
-void RunFolder::remove() const {
-  os::remove_tree(path_);
-}
 
 LogFolders::LogFolders(const job::OutputSpec& spec, std::string run_folder)
     : run_folder_(std::move(run_folder)) {
@@ -52,14 +38,14 @@ void LogFolders::begin_attempt(const job::Membership& membership) {
   attempt_folder_ = output::kNoLogs;
   if (root_.empty()) return;
   if (!job_folder_) {
-    job_folder_ = os::make_unique_folder(
-        sformat("{}/{}_", root_, replace_all(membership.run_id.substr(0, 200), "/", "_")));
-    if (!job_folder_) return warn(root_, errno);
+    const std::string prefix =
+        sformat("{}/{}_", root_, replace_all(membership.run_id.substr(0, 200), "/", "_"));
+    // Where the disk is full, the folders are made with the first line that can be written.
+    job_folder_ = os::make_unique_folder(prefix).value_or(prefix + os::random_uuid().substr(0, 8));
     if (chosen_by_us_) log::say("logs are in {}; --log-dir chooses the place", *job_folder_);
   }
-  const std::string folder = sformat("{}/attempt_{}", *job_folder_, attempt_);
-  if (const int error = os::make_folders(folder)) return warn(folder, error);
-  attempt_folder_ = folder;
+  attempt_folder_ = sformat("{}/attempt_{}", *job_folder_, attempt_);
+  os::make_folders(attempt_folder_);
 }
 
 std::string LogFolders::add_rank(int local_rank) {
@@ -75,11 +61,6 @@ std::string LogFolders::lasting_folder(int local_rank) const {
   return lasting_ && attempt_folder_ != output::kNoLogs
              ? sformat("{}/{}", attempt_folder_, local_rank)
              : "";
-}
-
-void LogFolders::warn(const std::string& path, int error) {
-  if (std::exchange(warned_, true)) return;
-  log::say("cannot write in {}: {}; the job goes on without logs", path, errno_text(error));
 }
 
 }  // namespace launch::agent

@@ -6,9 +6,10 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/signal_names.hpp"
+#include "base/text.hpp"
 #include "os/children.hpp"
-#include "os/procfs.hpp"
 #include "os/signals.hpp"
 #include "supervise/supervisor.hpp"
 
@@ -41,8 +42,8 @@ void suspend_self(const siginfo_t& cause) {
   ::sigprocmask(SIG_BLOCK, &stop, nullptr);
 }
 
-// Returns the keeper's wait status.
-int relay_signals(const sigset_t& signals, pid_t keeper, const os::Fd& socket) {
+// Returns the child's wait status.
+int relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
   while (true) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&signals, &info);
@@ -50,7 +51,7 @@ int relay_signals(const sigset_t& signals, pid_t keeper, const os::Fd& socket) {
       int status = 0;
       // As pid 1 of a container, we are also handed other people's orphans.
       for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == keeper) return status;
+        if (pid == child) return status;
       }
     } else if (signal > 0 && signal != SIGCONT) {
       pass_on(socket, signal);
@@ -72,6 +73,45 @@ int relay_signals(const sigset_t& signals, pid_t keeper, const os::Fd& socket) {
   ::_exit(status);  // an output thread may be stuck in a write
 }
 
+pid_t fork_or_throw() {
+  const pid_t pid = ::fork();
+  if (pid >= 0) return pid;
+  throw launcher_error(
+      "cannot start a process: {}; raise the process limit (ulimit -u, or the cgroup's pids.max)",
+      errno_text());
+}
+
+// The keeper's wait status, with the job cleaned up if the keeper did not live to do it.
+int clean_up_after(int status) {
+  if (!WIFEXITED(status)) os::kill_children_and_wait(supervise::Supervisor::kKillLimit);
+  return status;
+}
+
+// Stands between the guard and the keeper, and sends the keeper's wait status up the lifeline.
+[[noreturn]] void become_deputy(Lifeline& lifeline,
+                                const std::function<int(Lifeline&)>& keep) noexcept {
+  ::prctl(PR_SET_NAME, "rank-keeper");
+  int status = W_EXITCODE(exit_status::kLauncher, 0);
+  try {
+    os::become_subreaper();
+    const pid_t keeper = fork_or_throw();
+    if (keeper == 0) become_keeper(lifeline, keep);
+    ::waitpid(keeper, &status, 0);
+  } catch (const Error& error) {
+    log::say_line(error.what());
+  }
+  os::write_all(lifeline.socket.get(), std::to_string(clean_up_after(status)));
+  ::_exit(0);
+}
+
+// If the deputy was killed, this has the keeper end the job, and waits until it has.
+int hear_from_deputy(const os::Fd& socket, int its_own_status) {
+  ::shutdown(socket.get(), SHUT_WR);
+  std::string text;
+  os::read_all(socket.get(), text, 16);
+  return static_cast<int>(parse_integer(text).value_or(its_own_status));
+}
+
 }  // namespace
 
 sigset_t take_over_signals(const job::SupervisionSpec& spec) {
@@ -87,28 +127,24 @@ sigset_t take_over_signals(const job::SupervisionSpec& spec) {
 
 int guard(const sigset_t& signals, const std::function<int(Lifeline&)>& keep) {
   // A shell that ran us with exec may have left us its children, such as that of `> >(tee log)`.
-  const auto strangers = os::has_children() ? os::children_of(::getpid()) : std::vector<pid_t>();
-  os::become_subreaper();
+  // A subreaper could not tell their orphans from the job's, so then a deputy takes that part.
+  const bool needs_deputy = os::has_children();
+  if (!needs_deputy) os::become_subreaper();
   auto [ours, theirs] = os::make_socket_pair(SOCK_STREAM);
   Lifeline lifeline{std::move(theirs), ::getpid(), signals};
-  const pid_t keeper = ::fork();
-  if (keeper < 0) {
-    throw launcher_error(
-        "cannot start a process: {}; raise the process limit (ulimit -u, or the cgroup's pids.max)",
-        errno_text());
-  }
-  if (keeper == 0) {
+  const pid_t child = fork_or_throw();
+  if (child == 0) {
     ours.reset();
-    become_keeper(lifeline, keep);
+    needs_deputy ? become_deputy(lifeline, keep) : become_keeper(lifeline, keep);
   }
   lifeline.socket.reset();
-  const int status = relay_signals(signals, keeper, ours);
+  int status = relay_signals(signals, child, ours);
+  status = needs_deputy ? hear_from_deputy(ours, status) : clean_up_after(status);
   if (WIFEXITED(status)) return WEXITSTATUS(status);
 
-  os::kill_children_and_wait(supervise::Supervisor::kKillLimit, strangers);
   lifeline.terminal.restore();
   throw Error(exit_status::of_signal(WTERMSIG(status)),
-              sformat("the supervising process (rank-keeper, pid {}) was killed by {}", keeper,
+              sformat("the supervising process (rank-keeper) was killed by {}",
                       signal_name(WTERMSIG(status))));
 }
 

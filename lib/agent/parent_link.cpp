@@ -1,5 +1,6 @@
 #include "agent/parent_link.hpp"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,7 +10,7 @@
 
 namespace launch::agent {
 
-ParentLink::ParentLink(os::Loop& loop, int socket, os::Callback on_gone)
+ParentLink::ParentLink(os::Loop& loop, int socket, OnGone on_gone)
     : socket_(socket), watch_(loop, socket), on_gone_(std::move(on_gone)) {
   watch_.when_readable([this] { read(); });
 }
@@ -28,9 +29,11 @@ void ParentLink::tell_started(int attempt, const std::vector<pid_t>& pids) {
 void ParentLink::read() {
   constexpr std::size_t kTurn = 4096;
   std::string ignored;
-  if (os::read_all(socket_.get(), ignored, kTurn) != EAGAIN && ignored.size() < kTurn)
-    return on_gone_();
-  watch_.when_readable([this] { read(); });
+  if (os::read_all(socket_.get(), ignored, kTurn) == EAGAIN || ignored.size() == kTurn)
+    return watch_.when_readable([this] { read(); });
+  pollfd state{socket_.get(), 0, 0};
+  ::poll(&state, 1, 0);
+  on_gone_((state.revents & POLLHUP) != 0);
 }
 
 void ParentLink::write() {

@@ -13,7 +13,10 @@ namespace launch::agent {
 /// --parent-fd: tells the program that runs us of each attempt, and notices when it is gone.
 class ParentLink {
  public:
-  ParentLink(os::Loop& loop, int socket, os::Callback on_gone);
+  /// `died` is false if the parent has only shut down its side, by which it asks for a kill.
+  using OnGone = std::function<void(bool died)>;
+
+  ParentLink(os::Loop& loop, int socket, OnGone on_gone);
 
   void tell_started(int attempt, const std::vector<pid_t>& pids);
 
@@ -23,7 +26,7 @@ class ParentLink {
 
   os::Fd socket_;
   os::Watch watch_;
-  os::Callback on_gone_;
+  OnGone on_gone_;
   std::string unsent_;
 };
 

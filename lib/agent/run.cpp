@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "agent/agent.hpp"
-#include "agent/folders.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "os/run_folder.hpp"
 #include "os/self.hpp"
 #include "plan/render.hpp"
 #include "rendezvous/cluster.hpp"
@@ -61,17 +61,19 @@ Setup set_up_or_excuse(const job::JobSpec& spec, const Environment& env) {
 }  // namespace
 
 int run(const job::JobSpec& spec, const Environment& env) {
+  for (const auto& warning : spec.warnings) log::say_line(warning);
   if (spec.dry_run) return show_plan(spec, env);
   Publisher publisher(spec, env);
   return reporting_errors(publisher, [&] {
     os::hide_inherited_descriptors();
+    os::open_procfs_to_user();
     const Setup setup = set_up_or_excuse(spec, env);
     for (const auto& warning : setup.placement.warnings) log::say_line(warning);
     const sigset_t signals = take_over_signals(spec.supervision);
-    const RunFolder folder(env);
+    os::RunFolder folder(env);
     return guard(signals, [&](Lifeline& lifeline) {
-      const int status = reporting_errors(
-          publisher, [&] { return keep_job(setup, lifeline, folder.path(), publisher); });
+      const int status =
+          reporting_errors(publisher, [&] { return keep_job(setup, lifeline, folder, publisher); });
       folder.remove();
       return status;
     });

@@ -120,6 +120,13 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return result;
 }
 
+std::string list_some(const std::vector<std::string>& items) {
+  constexpr std::size_t kShown = 4;
+  if (items.size() <= kShown) return join(items, ", ");
+  return sformat("{} and {} more", join({items.begin(), items.begin() + kShown}, ", "),
+                 items.size() - kShown);
+}
+
 std::optional<std::int64_t> parse_integer(std::string_view text) {
   text = trim(text);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);

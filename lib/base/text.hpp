@@ -22,6 +22,9 @@ inline bool contains(std::string_view text, std::string_view part) {
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
+/// "a, b, c, d and 5 more": a list that fits in a message.
+std::string list_some(const std::vector<std::string>& items);
+
 /// Decimal alone, with nothing after it: "010" is ten and "8x" is no number.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 

@@ -25,6 +25,7 @@ class FileTimers {
   ~FileTimers();
 
   const std::string& path() const { return path_; }
+  int fd() const { return fifo_.get(); }
 
   /// Time in which the ranks are suspended does not count.
   void set_paused(bool paused);

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "base/log.hpp"
 #include "base/text.hpp"
 #include "inspect/stacks.hpp"
 #include "os/procfs.hpp"
@@ -109,8 +110,12 @@ void Inspector::answer(const std::string& question, const Reply& reply) {
       return measure_ranks(reply);
     case Kind::kStacks:
       return collector_.collect(
-          [reply, beating = watchdog_.beating_ranks()](std::vector<RankStack> stacks) {
-            for (auto& stack : stacks) stack.beating = beating.contains(stack.rank);
+          [this, reply, beating = watchdog_.beating_ranks()](std::vector<RankStack> stacks) {
+            for (auto& stack : stacks) {
+              stack.beating = beating.contains(stack.rank);
+              if (is_in_debugger(stack)) watchdog_.note_debugger(stack.rank);
+              stack.debugged = watchdog_.debugged_lately(stack.rank);
+            }
             reply(rpc::pack(stacks));
           });
     case Kind::kSignal:
@@ -195,9 +200,19 @@ void Inspector::on_overdue(const supervise::Due& due) {
         gather<RankStack>(
             {.kind = Kind::kStacks}, kStacksLimit,
             [this, due, attempt = subject_.attempt()](const Gathered<RankStack>& stacks) {
-              if (attempt == subject_.attempt()) declare_hang(due, stacks);
+              if (attempt != subject_.attempt()) return;
+              waits_for_debugger(stacks.items) ? watchdog_.resume() : declare_hang(due, stacks);
             });
       });
+}
+
+bool Inspector::waits_for_debugger(const std::vector<RankStack>& stacks) {
+  const auto debugged = std::find_if(stacks.begin(), stacks.end(),
+                                     [](const RankStack& stack) { return stack.debugged; });
+  if (debugged == stacks.end()) return false;
+  if (!std::exchange(said_debugger_, true))
+    log::say("rank {} is in a debugger; --hang-timeout waits for it", debugged->rank);
+  return true;
 }
 
 void Inspector::declare_hang(const supervise::Due& due, const Gathered<RankStack>& stacks) {

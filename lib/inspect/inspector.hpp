@@ -51,6 +51,7 @@ class Inspector {
   std::vector<int> signal_ranks(const Question& question) const;
   std::vector<Duration> silence();
   void on_overdue(const supervise::Due& due);
+  bool waits_for_debugger(const std::vector<RankStack>& stacks);
   void declare_hang(const supervise::Due& due, const Gathered<RankStack>& stacks);
 
   os::Loop& loop_;
@@ -61,6 +62,7 @@ class Inspector {
   StackCollector collector_;
   Watchdog watchdog_;
   std::list<os::Timer> samplers_;
+  bool said_debugger_ = false;
   ControlServer server_;
 };
 

@@ -76,9 +76,10 @@ struct RankStack {
   std::string wait_channel;
   std::vector<Frame> frames;  ///< of the main thread, innermost first; empty if it is not Python
 
-  bool beating = false;  ///< its heartbeat is fresh, which clears it
+  bool beating = false;   ///< its heartbeat is fresh, which clears it
+  bool debugged = false;  ///< it is in a debugger, or has just left one
 
-  void fields(auto& each) { each(rank, host, state, wait_channel, frames, beating); }
+  void fields(auto& each) { each(rank, host, state, wait_channel, frames, beating, debugged); }
 };
 
 /// The answers of all launchers, joined.

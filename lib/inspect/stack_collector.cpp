@@ -1,10 +1,8 @@
 #include "inspect/stack_collector.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
-#include <array>
-#include <cstdlib>
 #include <utility>
 
 #include "base/error.hpp"
@@ -23,24 +21,11 @@ namespace {
 constexpr int kSpiesAtOnce = 8;
 constexpr Duration kQuiet = 50ms;
 
-bool writes_to(pid_t pid, const output::Stream& stream) {
-  struct stat ours{};
-  struct stat theirs{};
-  std::array<char, 64> slave{};
-  const bool terminal = ::ptsname_r(stream.fd(), slave.data(), slave.size()) == 0;
-  return (terminal ? ::stat(slave.data(), &ours) : ::fstat(stream.fd(), &ours)) == 0 &&
-         ::stat(sformat("/proc/{}/fd/2", pid).c_str(), &theirs) == 0 &&
-         ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
-}
-
-// A dump goes to the process's standard error. A pipe that is not ours is taken for the usual
-// `2>&1 | tee`; a file would never bring it to us.
-output::Stream* stream_of(pid_t pid, const output::RankOutput& output) {
-  if (writes_to(pid, *output.err)) return output.err;
-  struct stat info{};
-  const bool piped =
-      ::stat(sformat("/proc/{}/fd/2", pid).c_str(), &info) == 0 && S_ISFIFO(info.st_mode);
-  return piped || writes_to(pid, *output.out) ? output.out : nullptr;
+std::vector<Frame> read_dump(const os::Fd& file) {
+  std::string text;
+  ::lseek(file.get(), 0, SEEK_SET);
+  os::read_all(file.get(), text, 1 << 20);
+  return parse_faulthandler_dump(text);
 }
 
 }  // namespace
@@ -67,11 +52,10 @@ void StackCollector::collect(Done done) {
     if (pid == rank.pid && state_of(pid) != 'T')
       pid = os::find_catcher(pid, stack_signal()).value_or(pid);
     const char state = state_of(pid);
-    targets_.push_back(
-        {.stack = {rank.rank, os::host_name(), static_cast<unsigned char>(state),
-                   os::wait_channel(pid)},
-         .pid = pid,
-         .stream = state == 'R' || state == 'S' ? stream_of(pid, rank.output) : nullptr});
+    targets_.push_back({.stack = {rank.rank, os::host_name(), static_cast<unsigned char>(state),
+                                  os::wait_channel(pid)},
+                        .pid = pid,
+                        .awake = state == 'R' || state == 'S'});
   }
   spy_ = find_spy();
   next_to_spy_ = 0;
@@ -118,11 +102,10 @@ void StackCollector::start_spies() {
 void StackCollector::ask_hooks() {
   for (auto& target : targets_) {
     target.spy.reset();
-    if (!target.stack.frames.empty() || target.stream == nullptr) continue;
+    if (!target.stack.frames.empty() || !target.awake) continue;
     if (!os::catches_signal(target.pid, stack_signal())) continue;
-    target.stream->begin_capture();
-    target.asked = true;
-    os::signal_descendant(target.pid, stack_signal());
+    target.dump = open_stack_file(target.pid);
+    if (target.dump) os::signal_descendant(target.pid, stack_signal());
   }
   await_hooks(Clock::now() + kHookLimit, 0);
 }
@@ -133,9 +116,8 @@ void StackCollector::await_hooks(TimePoint deadline, std::size_t size_before) {
   std::size_t size = 0;
   bool all_began = true;
   for (const auto& target : targets_) {
-    if (!target.asked) continue;
-    std::string output(target.stream->captured());
-    const std::size_t frames = extract_faulthandler_dump(output).size();
+    if (!target.dump) continue;
+    const std::size_t frames = read_dump(target.dump).size();
     all_began &= frames > 0;
     size += frames;
   }
@@ -151,12 +133,7 @@ void StackCollector::finish() {
   timer_.cancel();
   std::vector<RankStack> stacks;
   for (auto& target : std::exchange(targets_, {})) {
-    if (target.asked) {
-      std::string output = target.stream->end_capture();
-      target.stack.frames = extract_faulthandler_dump(output);
-      target.stream->deliver(output);
-      target.stream->resume();
-    }
+    if (target.dump) target.stack.frames = read_dump(target.dump);
     stacks.push_back(std::move(target.stack));
   }
   for (const auto& done : std::exchange(waiting_, {})) done(stacks);

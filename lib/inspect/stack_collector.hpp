@@ -10,6 +10,7 @@
 #include "inspect/messages.hpp"
 #include "inspect/subject.hpp"
 #include "os/children.hpp"
+#include "os/fd.hpp"
 #include "os/loop.hpp"
 
 namespace launch::inspect {
@@ -30,16 +31,16 @@ class StackCollector {
   /// Those who ask while a collection is under way share its result.
   void collect(Done done);
 
-  /// The attempt is ending, and its streams with it: answers with what there is.
+  /// The attempt is ending: answers with what there is.
   void cut_short();
 
  private:
   struct Target {
     RankStack stack;
     pid_t pid = 0;
-    output::Stream* stream = nullptr;  ///< null if the hook cannot answer
+    bool awake = false;  ///< so that it can answer a signal
     std::unique_ptr<os::Child> spy;
-    bool asked = false;
+    os::Fd dump;  ///< where the hook answers, if it was asked
   };
 
   std::optional<std::string> find_spy() const;

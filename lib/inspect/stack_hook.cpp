@@ -1,9 +1,11 @@
 #include "inspect/stack_hook.hpp"
 
-#include "base/error.hpp"
-#include "base/log.hpp"
+#include <fcntl.h>
+
+#include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
+#include "os/procfs.hpp"
 
 namespace launch::inspect {
 namespace {
@@ -14,15 +16,17 @@ constexpr std::string_view kSource =
 
 }  // namespace
 
-StackHook::StackHook(const std::string& run_folder) {
-  const std::string folder = run_folder + "/hook";
-  if (contains(folder, ":") || os::make_folders(folder) != 0) return;
-  try {
-    os::write_file(folder + "/sitecustomize.py", kSource);
-    folder_ = folder;
-  } catch (const Error& error) {
-    log::debug("no stack hook: {}", error.what());
+os::Fd open_stack_file(pid_t pid) {
+  for (const auto& [fd, target] : os::descriptors_of(pid)) {
+    if (contains(target, "/launch-") && contains(target, "/hook/stack."))
+      return os::open_file(sformat("/proc/{}/fd/{}", pid, fd), O_RDWR | O_TRUNC);
   }
+  return {};
+}
+
+StackHook::StackHook(os::RunFolder& run_folder) {
+  if (contains(run_folder.path(), ":")) return;  // which PYTHONPATH cannot hold
+  folder_ = os::parent_path(run_folder.keep_file("hook/sitecustomize.py", kSource));
 }
 
 void StackHook::add_to(Environment& set, const Environment& inherited) const {

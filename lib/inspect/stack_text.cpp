@@ -25,22 +25,11 @@ std::optional<Frame> parse_frame(std::string_view line) {
 
 }  // namespace
 
-std::vector<Frame> extract_faulthandler_dump(std::string& output) {
-  constexpr std::string_view kHeader = "Stack (most recent call first):\n";
+std::vector<Frame> parse_faulthandler_dump(std::string_view dump) {
   std::vector<Frame> frames;
-  const auto start = output.find(kHeader);
-  if (start == std::string::npos) return frames;
-  std::size_t end = start + kHeader.size();
-  for (std::size_t newline = 0; (newline = output.find('\n', end)) != std::string::npos;
-       end = newline + 1) {
-    const auto line = std::string_view(output).substr(end, newline - end);
-    if (auto frame = parse_frame(line)) {
-      frames.push_back(std::move(*frame));
-    } else if (line != "  ..." && line != "  <no Python frame>") {
-      break;
-    }
+  for (const auto& line : split(dump.substr(0, dump.rfind('\n') + 1), '\n')) {
+    if (auto frame = parse_frame(line)) frames.push_back(std::move(*frame));
   }
-  output.erase(start, end - start);
   return frames;
 }
 

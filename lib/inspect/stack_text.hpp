@@ -8,8 +8,8 @@
 
 namespace launch::inspect {
 
-/// Takes faulthandler's dump out of what a rank wrote, and leaves the rest in `output`.
-std::vector<Frame> extract_faulthandler_dump(std::string& output);
+/// The whole lines of a dump, which may still be being written.
+std::vector<Frame> parse_faulthandler_dump(std::string_view dump);
 
 /// The main thread in the output of `py-spy dump --json`.
 std::vector<Frame> parse_py_spy(std::string_view json);

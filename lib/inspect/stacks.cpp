@@ -75,6 +75,14 @@ auto suspicion(const StackGroup& group) {
 
 }  // namespace
 
+bool is_in_debugger(const RankStack& stack) {
+  // pdb and its descendants wait for the user in the first, debugpy and PyCharm in the second.
+  return std::any_of(stack.frames.begin(), stack.frames.end(), [](const Frame& frame) {
+    return is_library(frame) &&
+           (frame.function.ends_with("interaction") || frame.function.ends_with("do_wait_suspend"));
+  });
+}
+
 Diagnosis diagnose(const std::vector<RankStack>& stacks) {
   Diagnosis diagnosis;
   auto& groups = diagnosis.groups;

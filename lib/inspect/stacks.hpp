@@ -28,4 +28,6 @@ Diagnosis diagnose(const std::vector<RankStack>& stacks);
 /// Each group with its innermost frames. A long run of a library's frames is cut to its ends.
 std::string format_groups(const std::vector<StackGroup>& groups, std::size_t most_frames);
 
+bool is_in_debugger(const RankStack& stack);
+
 }  // namespace launch::inspect

@@ -1,21 +1,12 @@
 #include "inspect/watchdog.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <array>
 
-#include "base/error.hpp"
 #include "os/files.hpp"
+#include "os/run_folder.hpp"
+#include "supervise/evidence.hpp"
 
 namespace launch::inspect {
-
-void create_heartbeat_file(const std::string& path) {
-  const os::Fd file = os::open_file(path, O_WRONLY | O_CREAT);
-  const std::array<timespec, 2> never{};
-  if (!file || ::futimens(file.get(), never.data()) != 0) throw system_failure("create " + path);
-}
 
 Watchdog::Watchdog(os::Loop& loop, const Subject& subject, const job::SupervisionSpec& spec,
                    std::function<void(const supervise::Due&)> on_overdue)
@@ -25,7 +16,11 @@ void Watchdog::start() {
   first_beat_.reset();
   progress_elsewhere_.reset();
   beats_.clear();
-  looked_at_ = Clock::now();
+  debugged_at_.clear();
+  resume();
+}
+
+void Watchdog::resume() {
   watching_ = spec_.hang_timeout.has_value();
   set_paused(paused_);
 }
@@ -49,15 +44,24 @@ void Watchdog::note_progress(std::optional<TimePoint> time) {
 
 std::optional<TimePoint> Watchdog::last_beat(const LiveRank& rank) {
   Beat& beat = beats_[rank.rank];
-  const double file_time = os::modification_time(rank.heartbeat_file).value_or(beat.file_time);
-  if (file_time != beat.file_time) {
-    // The file's clock may be set or skewed, but the touch came after our last look.
-    const TimePoint now = Clock::now();
-    const double age = std::clamp(wall_time() - file_time, 0.0, to_seconds(now - looked_at_));
-    beat = {file_time, now - from_seconds(age)};
+  if (rank.heartbeat_file.empty()) return std::nullopt;
+  const auto times = os::file_times(rank.heartbeat_file);
+  const bool touched = times && times->modified != os::kUntouched;
+  if (!times || (!touched && beat.changed_at)) {
+    // A cleaner has removed the file, and heartbeats may have gone with it.
+    excused_at_ = Clock::now();
+    beat.changed_at.reset();
+  } else if (touched && times->changed != beat.changed_at) {
+    beat = {times->changed, Clock::now()};
     if (!first_beat_) first_beat_ = beat.time;
   }
   return beat.time;
+}
+
+bool Watchdog::debugged_lately(int rank) const {
+  const auto seen = debugged_at_.find(rank);
+  return spec_.hang_timeout && seen != debugged_at_.end() &&
+         Clock::now() - seen->second < 2 * *spec_.hang_timeout;
 }
 
 std::optional<TimePoint> Watchdog::last_progress(const LiveRank& rank) {
@@ -77,19 +81,22 @@ std::set<int> Watchdog::beating_ranks() {
 supervise::Due Watchdog::due() {
   // A rank that waits for our reader is not hanging, and neither are those that wait for it.
   for (const auto& rank : subject_.live_ranks()) {
-    excused_at_ =
-        std::max({excused_at_, rank.output.out->last_stall(), rank.output.err->last_stall()});
+    last_beat(rank);
+    for (const output::Stream* stream : {rank.output.out, rank.output.err}) {
+      excused_at_ = std::max(excused_at_, stream->last_stall());
+      if (!rank.status && supervise::ends_at_debugger(stream->tail().open_line()))
+        note_debugger(rank.rank);
+    }
   }
   const auto since_excuse = [this](std::optional<TimePoint> time) {
     return time ? std::optional(std::max(*time, excused_at_)) : time;
   };
-  const TimePoint now = Clock::now();
   supervise::Progress progress{.started = excused_at_, .last_output = progress_elsewhere_};
   for (const auto& rank : subject_.live_ranks()) {
-    progress.last_output = std::max(progress.last_output, last_progress(rank));
+    progress.last_output = std::max(
+        {progress.last_output, rank.output.out->last_output(), rank.output.err->last_output()});
     if (!rank.status) progress.running.push_back({rank.rank, since_excuse(beats_[rank.rank].time)});
   }
-  looked_at_ = now;
   progress.last_output = since_excuse(progress.last_output);
   progress.first_beat = since_excuse(first_beat_);
   return supervise::hang_due(progress, spec_);
@@ -101,10 +108,8 @@ bool Watchdog::overdue() {
 
 void Watchdog::check() {
   if (!watching_ || paused_) return;
-  const auto next = due();
-  const TimePoint now = Clock::now();
-  // A first sign of life ends the start-up allowance, and may bring the deadline forward.
-  timer_.start_at(std::min(next.time, now + *spec_.hang_timeout), [this] {
+  const Duration turn = std::min<Duration>(*spec_.hang_timeout / 8, 1s);
+  timer_.start(turn, [this] {
     const auto found = due();
     found.time <= Clock::now() ? on_overdue_(found) : check();
   });

@@ -13,11 +13,8 @@
 
 namespace launch::inspect {
 
-/// Makes a heartbeat file that nobody has touched yet. Throws Error.
-void create_heartbeat_file(const std::string& path);
-
-/// Watches this node's signs of progress. It looks only when a limit would run out, so neither
-/// output nor heartbeats cost it anything.
+/// Watches this node's signs of progress. It looks several times within the limit, and dates a
+/// heartbeat by when it saw the file change: the file's own clock may be a file server's.
 class Watchdog {
  public:
   /// After `on_overdue`, it rests until `start` or `note_progress`.
@@ -26,6 +23,9 @@ class Watchdog {
 
   void start();
   void stop();
+
+  /// Goes on after `stop`, and gives every rank its whole allowance again.
+  void resume();
 
   /// Going on after a pause gives every rank its whole allowance again.
   void set_paused(bool paused);
@@ -39,12 +39,16 @@ class Watchdog {
   /// Those whose last heartbeat is well within the limit.
   std::set<int> beating_ranks();
 
+  /// A rank that has just left a debugger needs time to show progress, and so do its peers.
+  void note_debugger(int rank) { debugged_at_[rank] = Clock::now(); }
+  bool debugged_lately(int rank) const;
+
   /// The latest sign from this rank.
   std::optional<TimePoint> last_progress(const LiveRank& rank);
 
  private:
   struct Beat {
-    double file_time = 0;
+    std::optional<double> changed_at;  ///< by the file's clock; none while it is untouched
     std::optional<TimePoint> time;
   };
 
@@ -59,10 +63,10 @@ class Watchdog {
   bool watching_ = false;
   bool paused_ = false;
   TimePoint excused_at_;
-  TimePoint looked_at_;
   std::optional<TimePoint> first_beat_;
   std::optional<TimePoint> progress_elsewhere_;
   std::map<int, Beat> beats_;
+  std::map<int, TimePoint> debugged_at_;
 };
 
 }  // namespace launch::inspect

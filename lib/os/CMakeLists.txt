@@ -1,2 +1,2 @@
-launch_library(os SOURCES children.cpp fd.cpp files.cpp loop.cpp net.cpp procfs.cpp self.cpp
-               signals.cpp spawn.cpp terminal.cpp wrappers.cpp USES base PRIVATE Boost::headers)
+launch_library(os SOURCES children.cpp fd.cpp files.cpp loop.cpp net.cpp procfs.cpp run_folder.cpp
+               self.cpp signals.cpp spawn.cpp terminal.cpp wrappers.cpp USES base PRIVATE Boost::headers)

@@ -91,10 +91,12 @@ bool signal_descendant(pid_t pid, int signal) {
 }
 
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared) {
+  return kill_children(
+      [&](pid_t pid) { return std::find(spared.begin(), spared.end(), pid) != spared.end(); });
+}
+
+std::vector<pid_t> kill_children(const std::function<bool(pid_t)>& is_spared) {
   if (!has_children()) return {};
-  const auto is_spared = [&](pid_t pid) {
-    return std::find(spared.begin(), spared.end(), pid) != spared.end();
-  };
   std::vector<pid_t> children = children_of(::getpid());
   std::erase_if(children, is_spared);
   const pid_t our_session = ::getsid(0);
@@ -107,12 +109,12 @@ std::vector<pid_t> kill_children(const std::vector<pid_t>& spared) {
   return children;
 }
 
-void kill_children_and_wait(Duration limit, const std::vector<pid_t>& spared) {
+void kill_children_and_wait(Duration limit) {
   sigset_t child_ended;
   sigemptyset(&child_ended);
   sigaddset(&child_ended, SIGCHLD);
   const TimePoint deadline = Clock::now() + limit;
-  while (!kill_children(spared).empty() && Clock::now() < deadline) {
+  while (!kill_children().empty() && Clock::now() < deadline) {
     const timespec turn{0, 20'000'000};
     ::sigtimedwait(&child_ended, nullptr, &turn);
     Reaper().reap();

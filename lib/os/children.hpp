@@ -69,8 +69,9 @@ bool signal_descendant(pid_t pid, int signal);
 /// Sends SIGKILL to every child but the `spared`, and returns those children. Their own children
 /// come to us as they die, so call it after each reaping until it returns none.
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared = {});
+std::vector<pid_t> kill_children(const std::function<bool(pid_t)>& is_spared);
 
 /// The same, to the end or for `limit`, without a loop. SIGCHLD must be blocked.
-void kill_children_and_wait(Duration limit, const std::vector<pid_t>& spared = {});
+void kill_children_and_wait(Duration limit);
 
 }  // namespace launch::os

@@ -43,6 +43,10 @@ void set_nonblocking(int fd) {
 }
 
 int write_all(int fd, std::string_view bytes) {
+  return write_some(fd, bytes);
+}
+
+int write_some(int fd, std::string_view& bytes) {
   while (!bytes.empty()) {
     const auto written = ::write(fd, bytes.data(), bytes.size());
     if (written >= 0) {

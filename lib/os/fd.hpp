@@ -42,6 +42,9 @@ void set_nonblocking(int fd);
 /// Waits as long as it takes, also on a non-blocking descriptor. Returns 0 or an errno.
 int write_all(int fd, std::string_view bytes);
 
+/// The same, but leaves in `bytes` what an error kept it from writing.
+int write_some(int fd, std::string_view& bytes);
+
 /// Appends to `bytes` until the end of the input, or until it holds `limit`. Returns 0 or an errno.
 int read_all(int fd, std::string& bytes, std::size_t limit);
 

@@ -54,12 +54,6 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
   return bytes;
 }
 
-void write_file(const std::string& path, std::string_view bytes) {
-  const Fd file = open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
-  const int error = file ? write_all(file.get(), bytes) : errno;
-  if (error != 0) throw system_failure("write " + path, error);
-}
-
 void replace_file(const std::string& path, std::string_view bytes) {
   int error = 0;
   if (is_stream(path)) {
@@ -95,11 +89,13 @@ bool exists(const std::string& path) {
   return ::access(path.c_str(), F_OK) == 0;
 }
 
-std::optional<double> modification_time(const std::string& path) {
+std::optional<FileTimes> file_times(const std::string& path) {
   struct stat info{};
   if (::stat(path.c_str(), &info) != 0) return std::nullopt;
-  return static_cast<double>(info.st_mtim.tv_sec) +
-         static_cast<double>(info.st_mtim.tv_nsec) * 1e-9;
+  const auto seconds = [](const timespec& time) {
+    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+  };
+  return FileTimes{seconds(info.st_mtim), seconds(info.st_ctim)};
 }
 
 std::vector<std::string> list_folder(const std::string& path) {

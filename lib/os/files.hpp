@@ -15,9 +15,6 @@ Fd open_file(const std::string& path, int flags);
 /// The first `limit` bytes, or nothing, with errno set.
 std::optional<std::string> read_file(const std::string& path, std::size_t limit = 16 << 20);
 
-/// Creates or overwrites a private file. Throws Error.
-void write_file(const std::string& path, std::string_view bytes);
-
 /// Readers see the old content or all of the new. Devices and pipes are simply written to.
 /// Throws Error.
 void replace_file(const std::string& path, std::string_view bytes);
@@ -27,8 +24,12 @@ int check_replaceable(const std::string& path);
 
 bool exists(const std::string& path);
 
-/// In seconds since the epoch.
-std::optional<double> modification_time(const std::string& path);
+/// In seconds since the epoch, by the file system's clock.
+struct FileTimes {
+  double modified = 0;
+  double changed = 0;  ///< moves with every touch, whatever date that sets
+};
+std::optional<FileTimes> file_times(const std::string& path);
 
 /// The names in a folder; none if it cannot be read.
 std::vector<std::string> list_folder(const std::string& path);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <map>
+#include <filesystem>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -16,6 +16,23 @@ namespace {
 
 std::string read_proc(pid_t pid, std::string_view file) {
   return read_file(sformat("/proc/{}/{}", pid, file)).value_or("");
+}
+
+bool in_signal_mask(pid_t pid, std::string_view field, int signal) {
+  const std::string status = read_proc(pid, "status");
+  const auto at = status.find(field);
+  if (at == std::string::npos) return false;
+  return (std::strtoull(status.c_str() + at + field.size(), nullptr, 16) >> (signal - 1) & 1) != 0;
+}
+
+std::string target_of(pid_t pid, int fd) {
+  std::error_code gone;
+  return std::filesystem::read_symlink(sformat("/proc/{}/fd/{}", pid, fd), gone);
+}
+
+std::optional<std::uint64_t> inode_of(std::string_view target, std::string_view kind) {
+  if (!target.starts_with(kind)) return std::nullopt;
+  return parse_integer(target.substr(kind.size(), target.size() - kind.size() - 1));
 }
 
 // Answers from the kernel's lists of children where it keeps them, else from one pass over /proc.
@@ -59,6 +76,7 @@ bool procfs_usable() {
 
 std::optional<ProcessInfo> process_info(pid_t pid) {
   const std::string stat = read_proc(pid, "stat");
+  const auto name_start = stat.find('(') + 1;
   const auto name_end = stat.rfind(") ");  // the name may hold anything
   if (name_end == std::string::npos) return std::nullopt;
   const auto fields = split(std::string_view(stat).substr(name_end + 2), ' ');
@@ -67,7 +85,10 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
   const auto field = [&](int number) { return parse_integer(fields[number - 3]).value_or(0); };
   return ProcessInfo{
       .state = fields[0][0],
+      .name = stat.substr(name_start, name_end - name_start),
       .parent = static_cast<pid_t>(field(4)),
+      .group = static_cast<pid_t>(field(5)),
+      .session = static_cast<pid_t>(field(6)),
       .cpu_seconds = static_cast<double>(field(14) + field(15) + field(16) + field(17)) /
                      static_cast<double>(::sysconf(_SC_CLK_TCK)),
       .resident_bytes = static_cast<std::uint64_t>(field(24) * ::sysconf(_SC_PAGESIZE))};
@@ -89,12 +110,63 @@ std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared) {
   return found;
 }
 
+std::string program_name(pid_t pid) {
+  const auto words = split(read_proc(pid, "cmdline"), '\0');
+  const auto last_part = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+  if (words.empty()) return printable(process_info(pid).value_or(ProcessInfo()).name);
+  std::string name = last_part(words[0].substr(0, words[0].find(" -")));  // it may have set a title
+  const auto script = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {
+    return (word.ends_with(".py") || word.ends_with(".sh")) && !contains(word, " ");
+  });
+  if (script != words.end()) name += " " + last_part(*script);
+  return shorten(replace_all(printable(name), "\n", " "), 60);
+}
+
 bool catches_signal(pid_t pid, int signal) {
-  constexpr std::string_view kField = "\nSigCgt:";
-  const std::string status = read_proc(pid, "status");
-  const auto at = status.find(kField);
-  if (at == std::string::npos) return false;
-  return (std::strtoull(status.c_str() + at + kField.size(), nullptr, 16) >> (signal - 1) & 1) != 0;
+  return in_signal_mask(pid, "\nSigCgt:", signal);
+}
+
+bool ignores_signal(pid_t pid, int signal) {
+  return in_signal_mask(pid, "\nSigIgn:", signal);
+}
+
+std::map<int, std::string> descriptors_of(pid_t pid) {
+  std::map<int, std::string> targets;
+  for (const auto& name : list_folder(sformat("/proc/{}/fd", pid))) {
+    const auto fd = static_cast<int>(parse_integer(name).value_or(0));
+    targets[fd] = target_of(pid, fd);
+  }
+  return targets;
+}
+
+std::optional<std::uint64_t> pipe_at(pid_t pid, int fd) {
+  return inode_of(target_of(pid, fd), "pipe:[");
+}
+
+std::vector<std::uint64_t> sockets_of(pid_t pid) {
+  std::vector<std::uint64_t> sockets;
+  for (const auto& [fd, target] : descriptors_of(pid)) {
+    const auto inode = inode_of(target, "socket:[");
+    if (inode && fd > STDERR_FILENO) sockets.push_back(*inode);
+  }
+  return sockets;
+}
+
+std::map<std::uint64_t, int> tcp_connections() {
+  constexpr std::size_t kFarEnd = 2;
+  constexpr std::size_t kInode = 9;
+  std::map<std::uint64_t, int> ports;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    for (const auto& line : split(read_file(table).value_or(""), '\n')) {
+      auto columns = split(line, ' ');
+      std::erase(columns, "");
+      const auto inode = columns.size() > kInode ? parse_integer(columns[kInode]) : std::nullopt;
+      if (!inode) continue;
+      const std::string port = columns[kFarEnd].substr(columns[kFarEnd].rfind(':') + 1);
+      ports[*inode] = static_cast<int>(std::strtol(port.c_str(), nullptr, 16));
+    }
+  }
+  return ports;
 }
 
 std::string wait_channel(pid_t pid) {

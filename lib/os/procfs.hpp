@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,7 +13,10 @@ namespace launch::os {
 
 struct ProcessInfo {
   char state = '?';  ///< as ps shows it: R, S, D, T, Z
+  std::string name;  ///< of 15 characters at most
   pid_t parent = 0;
+  pid_t group = 0;
+  pid_t session = 0;
   double cpu_seconds = 0;
   std::uint64_t resident_bytes = 0;
 };
@@ -28,7 +32,24 @@ std::vector<pid_t> children_of(pid_t pid);
 /// Parents before their children, leaving out the trees of the `spared`.
 std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared = {});
 
+/// For people: the program and its script, as in "python upload.py". Never other arguments, which
+/// may be secrets.
+std::string program_name(pid_t pid);
+
 bool catches_signal(pid_t pid, int signal);
+bool ignores_signal(pid_t pid, int signal);
+
+/// What each of the process's descriptors leads to, as in "/dev/null" or "pipe:[123]".
+std::map<int, std::string> descriptors_of(pid_t pid);
+
+/// The inode of the pipe that the process has as `fd`.
+std::optional<std::uint64_t> pipe_at(pid_t pid, int fd);
+
+/// The inodes of its sockets, other than its standard streams.
+std::vector<std::uint64_t> sockets_of(pid_t pid);
+
+/// The far port of each TCP socket in our network, by inode. It is 0 for one that listens.
+std::map<std::uint64_t, int> tcp_connections();
 
 /// The kernel function in which the process sleeps; empty if it runs or the kernel will not say.
 std::string wait_channel(pid_t pid);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -99,6 +101,10 @@ void hide_inherited_descriptors() {
     const auto fd = static_cast<int>(parse_integer(name).value_or(0));
     if (fd > STDERR_FILENO) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
   }
+}
+
+void open_procfs_to_user() {
+  if (::getauxval(AT_SECURE) == 0) ::prctl(PR_SET_DUMPABLE, 1);
 }
 
 std::uint64_t raise_descriptor_limit() {

@@ -31,6 +31,10 @@ void fill_standard_descriptors();
 /// Keeps inherited descriptors from reaching ranks, also on kernels without close_range.
 void hide_inherited_descriptors();
 
+/// Ranks open payloads through our folder in /proc, which the kernel closes to them when the
+/// program is installed without permission to read it. Does nothing in a set-uid program.
+void open_procfs_to_user();
+
 /// Lifts the soft limit on open files to the hard one, which it returns.
 std::uint64_t raise_descriptor_limit();
 

@@ -2,25 +2,22 @@
 
 #include <algorithm>
 
-#include "base/format.hpp"
-#include "base/text.hpp"
-#include "os/files.hpp"
 #include "os/procfs.hpp"
 
 namespace launch::os {
 namespace {
 
 std::string name_of(pid_t pid) {
-  return std::string(trim(read_file(sformat("/proc/{}/comm", pid)).value_or("")));
+  return process_info(pid).value_or(ProcessInfo()).name;
 }
+
+}  // namespace
 
 bool is_wrapper(pid_t pid) {
   const std::string name = name_of(pid);
   return wait_channel(pid) == "do_wait" || name == "sh" || name == "bash" || name == "dash" ||
-         name == "zsh";
+         name == "zsh" || name == "timeout";
 }
-
-}  // namespace
 
 std::optional<pid_t> find_catcher(pid_t pid, int signal) {
   if (catches_signal(pid, signal)) return pid;

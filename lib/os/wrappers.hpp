@@ -7,6 +7,9 @@
 /// A rank may be a shell script or another wrapper, with the real work going on below it.
 namespace launch::os {
 
+/// Whether the process merely waits for its children.
+bool is_wrapper(pid_t pid);
+
 /// The process itself if it has a handler for the signal, else the topmost descendant that has.
 std::optional<pid_t> find_catcher(pid_t pid, int signal);
 

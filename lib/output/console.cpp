@@ -6,15 +6,16 @@
 
 namespace launch::output {
 
-Console::Console(os::Loop& loop, int fd, std::string name, Sink::Events events)
-    : target_(std::make_shared<Target>(Target{.fd = fd, .name = std::move(name)})),
+Console::Console(os::Loop& loop, int fd, std::string name, bool marks_gaps, Sink::Events events)
+    : target_(std::make_shared<Target>(
+          Target{.fd = fd, .name = std::move(name), .marks_gaps = marks_gaps})),
       terminal_(::isatty(fd) != 0),
       on_progress_(events.on_progress),
       sink_(loop, {[this] {
                      mixer_.forgive(Clock::now());
                      on_progress_();
                    },
-                   std::move(events.on_error)}),
+                   std::move(events.on_error), std::move(events.on_resumed)}),
       timer_(loop) {}
 
 void Console::write(SourceId id, std::string_view bytes) {

@@ -16,7 +16,7 @@ class Console {
   using SourceId = LineMixer::SourceId;
 
   /// `on_progress` also runs when a source that had to wait may go on.
-  Console(os::Loop& loop, int fd, std::string name, Sink::Events events);
+  Console(os::Loop& loop, int fd, std::string name, bool marks_gaps, Sink::Events events);
 
   int fd() const { return target_->fd; }
   bool is_terminal() const { return terminal_; }
@@ -26,6 +26,9 @@ class Console {
   void write(SourceId id, std::string_view bytes);
   void close(SourceId id);
   void announce(std::string_view lines);
+
+  /// Ends a gap in the output, if the console can be written again.
+  void retry() { sink_.retry(target_); }
 
   /// Whether the source should be left unread for now.
   bool congested(SourceId id);

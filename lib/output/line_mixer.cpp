@@ -26,8 +26,7 @@ void LineMixer::write(SourceId id, std::string_view bytes, TimePoint now, std::s
   const bool had_floor = floor_ == id;
   const std::size_t whole = floor_is_free_for(id) ? whole_lines(bytes) : 0;
   if (whole > 0) {
-    show(id, source.held, now, out);
-    source.held.clear();
+    release(id, source.held.size(), now, out);
     show(id, bytes.substr(0, whole), now, out);
     bytes.remove_prefix(whole);
   }
@@ -36,7 +35,8 @@ void LineMixer::write(SourceId id, std::string_view bytes, TimePoint now, std::s
   } else {
     hold(id, bytes, now);
   }
-  if ((had_floor && floor_is_free_for(-1)) || congested(id)) show_waiting(now, out);
+  if (floor_is_free_for(-1) && (had_floor || source.held.size() >= kMuchHeld))
+    show_waiting(now, out);
 }
 
 void LineMixer::close(SourceId id, TimePoint now, std::string& out) {
@@ -77,7 +77,8 @@ bool LineMixer::floor_is_free_for(SourceId id) const {
 }
 
 TimePoint LineMixer::floor_deadline() const {
-  return std::min(floor_active_ + kFloorSilence, contested_since_ + kFloorLimit);
+  const Duration limit = all_held_ >= kMuchHeld ? kCrowdedFloorLimit : kFloorLimit;
+  return std::min(floor_active_ + kFloorSilence, contested_since_ + limit);
 }
 
 void LineMixer::show(SourceId id, std::string_view bytes, TimePoint now, std::string& out) {
@@ -105,9 +106,18 @@ void LineMixer::hold(SourceId id, std::string_view bytes, TimePoint now) {
   Source& source = sources_.at(id);
   if (source.held.empty()) source.held_since = now;
   source.held += bytes;
+  all_held_ += bytes.size();
   if (std::exchange(source.queued, true)) return;
   if (queue_.empty()) contested_since_ = now;
   queue_.push_back(id);
+}
+
+void LineMixer::release(SourceId id, std::size_t size, TimePoint now, std::string& out) {
+  std::string& held = sources_.at(id).held;
+  show(id, std::string_view(held).substr(0, size), now, out);
+  held.erase(0, size);
+  if (size > 4 * kMuchHeld) held.shrink_to_fit();
+  all_held_ -= size;
 }
 
 void LineMixer::break_line(std::string& out) {
@@ -117,7 +127,7 @@ void LineMixer::break_line(std::string& out) {
 }
 
 bool LineMixer::ready(const Source& source, TimePoint now) {
-  return source.closed || source.held.size() >= kMaxHeld ||
+  return source.closed || source.held.size() >= kMuchHeld ||
          now >= source.held_since + kPartialDelay;
 }
 
@@ -131,8 +141,7 @@ void LineMixer::show_waiting(TimePoint now, std::string& out) {
                                : ready(source, now) ? source.held.size()
                                                     : 0;
       if (size == 0) continue;
-      show(id, std::string_view(source.held).substr(0, size), now, out);
-      source.held.erase(0, size);
+      release(id, size, now, out);
       source.held_since = now;
     }
   }

@@ -14,7 +14,8 @@ namespace launch::output {
 /// Puts many sources on one console without mixing their lines. Bytes and time in, bytes out.
 ///
 /// Whole lines pass at once. A line without its end is shown after a moment, since it may be a
-/// prompt or a progress bar; its source then has the floor, and the others wait for it to finish.
+/// prompt or a progress bar; its source then has the floor, and the others' lines are held
+/// until it has finished. Their sources go on meanwhile.
 class LineMixer {
  public:
   using SourceId = int;
@@ -24,8 +25,11 @@ class LineMixer {
   /// The floor is taken from a source that has been silent, or has kept others waiting, this long.
   static constexpr Duration kFloorSilence = 2s;
   static constexpr Duration kFloorLimit = 10s;
-  /// A source that holds this much back should not be read until it has been shown.
-  static constexpr std::size_t kMaxHeld = 64 << 10;
+  /// Once the others hold this much, they are kept waiting no longer than the shorter limit.
+  static constexpr std::size_t kMuchHeld = 64 << 10;
+  static constexpr Duration kCrowdedFloorLimit = 500ms;
+  /// Sources that write this much within that limit should not be read until it has been shown.
+  static constexpr std::size_t kMaxHeld = 16 << 20;
 
   SourceId add_source(std::string prefix);
   void write(SourceId id, std::string_view bytes, TimePoint now, std::string& out);
@@ -42,7 +46,9 @@ class LineMixer {
   /// Starts the floor's limits afresh, after a time in which its source could not be read.
   void forgive(TimePoint now) { floor_active_ = contested_since_ = now; }
 
-  bool congested(SourceId id) const { return sources_.at(id).held.size() >= kMaxHeld; }
+  bool congested(SourceId id) const {
+    return all_held_ >= kMaxHeld && sources_.at(id).held.size() >= kMuchHeld;
+  }
 
  private:
   struct Source {
@@ -58,6 +64,7 @@ class LineMixer {
   TimePoint floor_deadline() const;
   void show(SourceId id, std::string_view bytes, TimePoint now, std::string& out);
   void hold(SourceId id, std::string_view bytes, TimePoint now);
+  void release(SourceId id, std::size_t size, TimePoint now, std::string& out);
   void break_line(std::string& out);
   void show_waiting(TimePoint now, std::string& out);
   static bool ready(const Source& source, TimePoint now);
@@ -65,6 +72,7 @@ class LineMixer {
 
   std::unordered_map<SourceId, Source> sources_;
   SourceId next_id_ = 0;
+  std::size_t all_held_ = 0;
   std::deque<SourceId> queue_;     ///< sources that hold something, oldest first
   std::optional<SourceId> floor_;  ///< whose line is open on the console
   bool floor_redraws_ = false;     ///< that line is a progress bar, which others may cut short

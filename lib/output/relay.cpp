@@ -13,17 +13,22 @@
 
 namespace launch::output {
 
-Relay::Relay(os::Loop& loop, const job::OutputSpec& spec, bool colours, os::Callback on_reader_gone)
+Relay::Relay(os::Loop& loop, const job::OutputSpec& spec, int rank_count, bool colours,
+             os::Callback on_reader_gone)
     : loop_(loop),
       spec_(spec),
       colours_(colours),
       on_reader_gone_(std::move(on_reader_gone)),
-      out_(loop, STDOUT_FILENO, "standard output", console_events()),
+      out_(loop, STDOUT_FILENO, "standard output",
+           os::same_destination(STDOUT_FILENO, STDERR_FILENO), console_events()),
       files_(loop, {[this] { on_progress(); },
-                    [this](const Target& target, int error) { warn_of_log(target.name, error); }}),
+                    [this](const Target& target, int error) { warn_of_log(target.name, error); },
+                    [this](const Target&, const Gap& gap) { note_gap_in_log(gap); }}),
+      pipes_(2 * rank_count),
+      gap_timer_(loop),
       flush_timer_(loop) {
   if (!os::same_destination(STDOUT_FILENO, STDERR_FILENO)) {
-    err_.emplace(loop, STDERR_FILENO, "standard error", console_events());
+    err_.emplace(loop, STDERR_FILENO, "standard error", true, console_events());
   }
   log::set_writer([this, owner = std::this_thread::get_id()](std::string_view line) {
     if (std::this_thread::get_id() == owner) return announce(kStderr, line);
@@ -37,12 +42,16 @@ Relay::~Relay() {
   close_all();
 }
 
+// Where our own messages go, the sink marks a gap itself. A message of ours would be lost in it.
 Sink::Events Relay::console_events() {
   return {[this] { on_progress(); },
           [this](const Target& target, int error) {
             if (error == EPIPE || error == ECONNRESET) return on_reader_gone_();
-            log::say("cannot write to {}: {}; the job goes on without it", target.name,
-                     errno_text(error));
+            if (std::exchange(console_failed_, true) || target.marks_gaps) return;
+            log::say("cannot write to {}: {}; the job goes on", target.name, errno_text(error));
+          },
+          [](const Target& target, const Gap& gap) {
+            if (!target.marks_gaps && gap.error != EPIPE) log::say_line(gap.describe(target.name));
           }};
 }
 
@@ -85,20 +94,17 @@ Stream* Relay::add_stream(Stream::Destinations destinations, os::Fd& write_end) 
   const bool terminal = destinations.console != nullptr && destinations.console->is_terminal();
   // The system has only so many pseudo-terminals, and a pipe is the next best.
   auto channel = terminal ? os::make_pseudo_terminal() : std::nullopt;
-  if (!channel) channel = os::make_pipe();
+  if (!channel) channel = pipes_.make_pipe();
   write_end = std::move(channel->write);
   streams_.push_back(
-      std::make_unique<Stream>(loop_, std::move(channel->read), std::move(destinations)));
+      std::make_unique<Stream>(loop_, std::move(channel->read), std::move(destinations), pipes_));
   streams_.back()->fit_terminal();
   return streams_.back().get();
 }
 
 std::shared_ptr<Target> Relay::open_log(const std::string& path) {
   os::Fd file = os::open_file(path, O_WRONLY | O_CREAT | O_APPEND);
-  if (!file) {
-    warn_of_log(path, errno);
-    return nullptr;
-  }
+  if (!file) warn_of_log(path, errno);
   return std::make_shared<Target>(Target{.fd = file.get(), .owned = std::move(file), .name = path});
 }
 
@@ -106,6 +112,21 @@ void Relay::warn_of_log(const std::string& path, int error) {
   if (std::exchange(warned_of_logs_, true)) return;
   log::say("cannot write {}: {}; the job goes on, but its logs are incomplete", path,
            errno_text(error));
+}
+
+void Relay::note_gap_in_log(const Gap& gap) {
+  gap_in_logs_ = {gap_in_logs_.size + gap.size, gap.error};
+  if (!gap_timer_.pending()) gap_timer_.start(1s, [this] { say_gap_in_logs(); });
+}
+
+void Relay::say_gap_in_logs() {
+  if (gap_in_logs_.size == 0) return;
+  log::say("{}; they are being written again",
+           std::exchange(gap_in_logs_, {}).describe("the logs"));
+}
+
+void Relay::make_room_for_last_words() {
+  for (const auto& stream : streams_) stream->make_room_for_last_words();
 }
 
 void Relay::close_all() {
@@ -129,6 +150,7 @@ std::optional<TimePoint> Relay::last_output() const {
 void Relay::on_progress() {
   for (const auto& stream : streams_) stream->resume();
   if (!on_flushed_) return;
+  if (files_.empty()) say_gap_in_logs();
   // Each is asked, so that each will tell when it empties.
   const int busy = !out_.sink().empty() + (err_ && !err_->sink().empty()) + !files_.empty();
   if (busy == 0) std::exchange(on_flushed_, nullptr)();
@@ -136,6 +158,10 @@ void Relay::on_progress() {
 
 void Relay::flush(std::optional<Duration> patience, os::Callback done) {
   on_flushed_ = std::move(done);
+  if (console_failed_) {
+    out_.retry();
+    if (err_) err_->retry();
+  }
   if (patience) watch_flush(*patience, bytes_written());
   on_progress();
 }

@@ -39,16 +39,20 @@ struct WriteEnds {
 /// Everything that ranks print, and the launcher's own messages, for as long as it exists.
 class Relay {
  public:
-  Relay(os::Loop& loop, const job::OutputSpec& spec, bool colours, os::Callback on_reader_gone);
+  Relay(os::Loop& loop, const job::OutputSpec& spec, int rank_count, bool colours,
+        os::Callback on_reader_gone);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// Logs go in `<attempt_folder>/<local rank>/`, which must exist if the spec asks for any.
+  /// Logs go in `<attempt_folder>/<local rank>/`.
   RankOutput open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends);
 
   /// A stream of a helper process, shown on standard error.
   Stream* open_helper(WriteEnds& ends);
+
+  /// The attempt is ending; see `Stream`.
+  void make_room_for_last_words();
 
   /// Takes what is left in every stream, and closes them.
   void close_all();
@@ -72,6 +76,8 @@ class Relay {
   std::shared_ptr<Target> open_log(const std::string& path);
   Sink::Events console_events();
   void warn_of_log(const std::string& path, int error);
+  void note_gap_in_log(const Gap& gap);
+  void say_gap_in_logs();
   void on_progress();
   void watch_flush(Duration patience, std::uint64_t written_before);
   std::uint64_t bytes_written() const;
@@ -84,8 +90,12 @@ class Relay {
   std::optional<Console> err_;  ///< none if it leads to the same place
   Sink files_;
   std::map<std::string, std::shared_ptr<Target>> filtered_logs_;
+  PipeBudget pipes_;
   std::vector<std::unique_ptr<Stream>> streams_;
+  bool console_failed_ = false;
   bool warned_of_logs_ = false;
+  Gap gap_in_logs_;  ///< those of all files that have just ended, as one
+  os::Timer gap_timer_;
   os::Callback on_flushed_;
   os::Timer flush_timer_;
 };

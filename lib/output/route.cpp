@@ -24,7 +24,9 @@ Route route_of(const job::OutputSpec& spec, StreamKind kind, const RankName& nam
   const bool tee = (spec.tee.of(name.local_rank) & kind) != 0;
   const bool redirected = (spec.redirects.of(name.local_rank) & kind) != 0;
   const bool shown = !spec.local_ranks_filter || spec.local_ranks_filter->contains(name.local_rank);
-  Route route{.console = shown && (tee || !redirected), .file = tee || redirected};
+  // Whoever is given the keyboard must see the prompts.
+  const bool prompts = spec.stdin_chosen && spec.stdin_rank == name.rank;
+  Route route{.console = prompts || (shown && (tee || !redirected)), .file = tee || redirected};
   if (spec.prefix_template && (tee || spec.label)) {
     route.prefix = fill_template(*spec.prefix_template, name);
   } else if (spec.label) {

@@ -1,5 +1,8 @@
 #include "output/sink.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -7,6 +10,10 @@
 #include <thread>
 #include <utility>
 #include <vector>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "os/files.hpp"
 
 namespace launch::output {
 namespace {
@@ -19,9 +26,37 @@ constexpr std::size_t kSlice = 64 << 10;
 struct Batch {
   std::shared_ptr<Target> target;
   std::string bytes;
+  std::uint64_t dropped = 0;  ///< after these bytes, for the hard limit
 };
 
+// Removes from `bytes` what it wrote. Returns 0 or an errno.
+int write_to(Target& target, std::string_view& bytes) {
+  if (target.fd < 0) {
+    os::make_folders(os::parent_path(target.name));
+    target.owned = os::open_file(target.name, O_WRONLY | O_CREAT | O_APPEND);
+    if (!target.owned) return errno;
+    target.fd = target.owned.get();
+  }
+  const std::string_view all = bytes;
+  const int error = os::write_some(target.fd, bytes);
+  if (bytes.size() < all.size()) target.mid_line = all[all.size() - bytes.size() - 1] != '\n';
+  return error;
+}
+
+int mark_gap(Target& target) {
+  const std::string line = sformat("{}launch: {}\n", target.mid_line ? "\n" : "",
+                                   Gap{target.lost, target.error}.describe("output"));
+  std::string_view unwritten = line;
+  if (!target.marks_gaps) unwritten = unwritten.substr(0, target.mid_line ? 1 : 0);
+  return write_to(target, unwritten);
+}
+
 }  // namespace
+
+std::string Gap::describe(const std::string& name) const {
+  return sformat("{} of {} was lost: {}", format_bytes(size), name,
+                 error == ENOBUFS ? "nobody read it" : errno_text(error));
+}
 
 struct Sink::Shared : std::enable_shared_from_this<Shared> {
   Shared(os::Loop& owner, Events handlers) : loop(&owner), events(std::move(handlers)) {}
@@ -38,42 +73,75 @@ struct Sink::Shared : std::enable_shared_from_this<Shared> {
   void write_queue(std::unique_lock<std::mutex>& lock) {
     for (auto& batch : std::exchange(queue, {})) {
       lock.unlock();
-      const int error = write_out(batch);
+      write_out(batch);
+      if (batch.dropped > 0) lose(batch.target, batch.dropped, ENOBUFS);
       lock.lock();
-      pending -= batch.bytes.size();
-      if (error != 0)
-        tell([this, target = batch.target, error] {
-          events.on_error(*target, error);
-          events.on_progress();
-        });
+      pending -= batch.bytes.size() + 1;
       if (spare.size() < 8 && batch.bytes.capacity() <= 4 * kSlice)
         spare.push_back(std::move(batch.bytes));
       if ((awaits_room && pending < kHighWater / 2) || (awaits_empty && pending == 0)) {
         awaits_room = awaits_empty = false;
-        tell([this] { events.on_progress(); });
+        tell([] {});
       }
     }
   }
 
-  int write_out(const Batch& batch) {
-    for (std::size_t at = 0; at < batch.bytes.size() && !batch.target->failed; at += kSlice) {
-      const auto slice = std::string_view(batch.bytes).substr(at, kSlice);
-      if (const int error = os::write_all(batch.target->fd, slice)) {
-        batch.target->failed = true;
-        return error;
-      }
-      written += slice.size();
+  void write_out(const Batch& batch) {
+    Target& target = *batch.target;
+    std::string_view rest = batch.bytes;
+    int error = target.lost > 0 ? mark_gap(target) : 0;
+    while (error == 0 && !rest.empty()) {
+      std::string_view slice = rest.substr(0, kSlice);
+      const std::size_t size = slice.size();
+      error = write_to(target, slice);
+      rest.remove_prefix(size - slice.size());
+      written += size - slice.size();
     }
-    return 0;
+    if (error != 0) return lose(batch.target, rest.size(), error);
+    if (target.lost == 0) return;
+    const std::lock_guard lock(mutex);
+    tell([this, target = batch.target, gap = Gap{std::exchange(target.lost, 0), target.error}] {
+      events.on_resumed(*target, gap);
+    });
   }
 
-  // Needs the mutex.
+  void lose(const std::shared_ptr<Target>& target, std::uint64_t size, int error) {
+    const bool begins = target->lost == 0 || target->error != error;
+    target->lost += size;
+    target->error = error;
+    const std::lock_guard lock(mutex);
+    if (begins) tell([this, target, error] { events.on_error(*target, error); });
+  }
+
+  // Needs the mutex. Each batch counts for a byte more than it holds, so that an empty one is
+  // waited for too.
+  void enqueue(Batch batch) {
+    pending += batch.bytes.size() + 1;
+    queue.push_back(std::move(batch));
+  }
+
+  void wake(std::unique_lock<std::mutex>& lock) {
+    if (!started) {
+      try {
+        std::thread([self = shared_from_this()] { self->run(); }).detach();
+        started = true;
+      } catch (const std::system_error&) {
+        write_queue(lock);  // out of processes, which is what we may be trying to say
+      }
+    }
+    lock.unlock();
+    work.notify_one();
+  }
+
+  // Needs the mutex. `on_progress` follows the callback.
   void tell(os::Callback callback) {
     if (loop == nullptr) return;
     ++untold;
     loop->post([self = shared_from_this(), callback = std::move(callback)] {
       --self->untold;
-      if (self->loop != nullptr) callback();
+      if (self->loop == nullptr) return;
+      callback();
+      self->events.on_progress();
     });
   }
 
@@ -104,28 +172,26 @@ void Sink::write(const std::shared_ptr<Target>& target, std::string& bytes) {
   if (bytes.empty()) return;
   Shared& shared = *shared_;
   std::unique_lock lock(shared.mutex);
-  if (shared.pending < kHardLimit) {
+  const bool continues = !shared.queue.empty() && shared.queue.back().target == target;
+  if (shared.pending >= kHardLimit) {
+    if (!continues) shared.enqueue({target});
+    shared.queue.back().dropped += bytes.size();
+  } else if (continues && bytes.size() < kSlice / 4) {
     shared.pending += bytes.size();
-    if (!shared.queue.empty() && shared.queue.back().target == target &&
-        bytes.size() < kSlice / 4) {
-      shared.queue.back().bytes += bytes;
-    } else {
-      shared.queue.push_back({target, std::move(bytes)});
-      bytes = shared.spare.empty() ? std::string() : std::move(shared.spare.back());
-      if (!shared.spare.empty()) shared.spare.pop_back();
-    }
+    shared.queue.back().bytes += bytes;
+  } else {
+    shared.enqueue({target, std::move(bytes)});
+    bytes = shared.spare.empty() ? std::string() : std::move(shared.spare.back());
+    if (!shared.spare.empty()) shared.spare.pop_back();
   }
   bytes.clear();
-  if (!shared.started) {
-    try {
-      std::thread([self = shared_] { self->run(); }).detach();
-      shared.started = true;
-    } catch (const std::system_error&) {
-      shared.write_queue(lock);  // out of processes, which is what we may be trying to say
-    }
-  }
-  lock.unlock();
-  shared.work.notify_one();
+  shared.wake(lock);
+}
+
+void Sink::retry(const std::shared_ptr<Target>& target) {
+  std::unique_lock lock(shared_->mutex);
+  shared_->enqueue({target});
+  shared_->wake(lock);
 }
 
 bool Sink::full() const {

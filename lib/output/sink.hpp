@@ -11,12 +11,27 @@
 
 namespace launch::output {
 
-/// Where a sink writes. After its first error it takes nothing more.
+/// Where a sink writes. What a full disk refuses is dropped and counted, and the next write is
+/// tried all the same.
 struct Target {
-  int fd = -1;
+  int fd = -1;  ///< if there is none, the sink tries to create the file `name`
   os::Fd owned;
   std::string name;
-  bool failed = false;  ///< the sink's thread alone touches this
+  bool marks_gaps = true;  ///< false for a stream that a program may be reading
+
+  // The sink's thread alone touches these.
+  std::uint64_t lost = 0;  ///< since the last write that worked
+  int error = 0;
+  bool mid_line = false;
+};
+
+/// Output that could not be written.
+struct Gap {
+  std::uint64_t size = 0;
+  int error = 0;
+
+  /// As in "2 KiB of standard output was lost: No space left on device".
+  std::string describe(const std::string& name) const;
 };
 
 /// Writes on a thread of its own, so that a stuck reader or a slow disk never holds up the loop.
@@ -28,7 +43,8 @@ class Sink {
 
   struct Events {
     os::Callback on_progress;  ///< no longer full, or empty when that was asked for
-    std::function<void(const Target&, int error)> on_error;
+    std::function<void(const Target&, int error)> on_error;     ///< at the start of a gap
+    std::function<void(const Target&, const Gap&)> on_resumed;  ///< at its end
   };
 
   Sink(os::Loop& loop, Events events);
@@ -38,6 +54,9 @@ class Sink {
 
   /// Takes the content of `bytes`, and leaves it empty.
   void write(const std::shared_ptr<Target>& target, std::string& bytes);
+
+  /// Ends the target's gap, if it has one and can be written again.
+  void retry(const std::shared_ptr<Target>& target);
 
   /// If it is, `on_progress` will follow.
   bool full() const;

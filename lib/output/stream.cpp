@@ -1,6 +1,5 @@
 #include "output/stream.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,8 +14,11 @@ namespace launch::output {
 namespace {
 
 constexpr std::size_t kReadSize = 128 << 10;
-constexpr std::size_t kLargePipe = 1 << 20;
-constexpr std::size_t kMaxCapture = 1 << 20;
+constexpr std::size_t kLargestPipe = 1 << 20;
+// What a stream may add to a congested destination. It keeps a rank that prints little from
+// waiting for one that floods the console.
+constexpr std::size_t kAllowance = 64 << 10;
+constexpr std::size_t kLastAllowance = 4 << 20;
 constexpr std::size_t kLongestFilteredLine = 1 << 20;
 
 // Waking for each line of a rank that prints without pause costs more than the printing. After
@@ -26,15 +28,18 @@ constexpr Duration kBreather = 1ms;
 
 }  // namespace
 
-Stream::Stream(os::Loop& loop, os::Fd input, Destinations destinations)
-    : input_(std::move(input)), loop_(loop), to_(std::move(destinations)) {
+Stream::Stream(os::Loop& loop, os::Fd input, Destinations destinations, PipeBudget& pipes)
+    : input_(std::move(input)),
+      loop_(loop),
+      to_(std::move(destinations)),
+      pipes_(pipes),
+      allowance_(kAllowance) {
   if (to_.console != nullptr) source_ = to_.console->add_source(to_.console_prefix);
   watch_.emplace(loop, input_.get());
   watch_->when_readable([this] { read_more(); });
 }
 
 Stream::~Stream() {
-  if (capture_) deliver(end_capture());
   drain();
   close();
   if (to_.filtered_log) copy_matches("", true);
@@ -42,7 +47,8 @@ Stream::~Stream() {
 }
 
 void Stream::resume() {
-  if (!paused_ || !input_ || congested()) return;
+  if (taken_in_congestion_ > 0 && !congested()) taken_in_congestion_ = 0;
+  if (!paused_ || !input_ || taken_in_congestion_ >= allowance_) return;
   last_stall_ = last_stall();
   paused_ = false;
   last_output_ = Clock::now();
@@ -56,21 +62,16 @@ TimePoint Stream::last_stall() const {
 
 void Stream::drain() {
   // A leftover child may write for ever, so this stops at what a pipe can hold.
-  for (std::size_t total = 0, got = 1; input_ && got > 0 && total <= kLargePipe; total += got)
+  for (std::size_t total = 0, got = 1; input_ && got > 0 && total <= kLargestPipe; total += got)
     got = read_once();
 }
 
-void Stream::begin_capture() {
-  capture_.emplace();
+void Stream::make_room_for_last_words() {
+  allowance_ = kLastAllowance;
   resume();
 }
 
-std::string Stream::end_capture() {
-  return std::exchange(capture_, std::nullopt).value_or("");
-}
-
 bool Stream::congested() const {
-  if (capture_) return capture_->size() >= kMaxCapture;
   return (to_.console != nullptr && to_.console->congested(source_)) ||
          (to_.log && to_.files->full());
 }
@@ -79,8 +80,7 @@ std::size_t Stream::read_once() {
   static std::array<char, kReadSize> buffer;  // only the loop's thread reads
   const auto got = ::read(input_.get(), buffer.data(), buffer.size());
   if (got > 0) {
-    const std::string_view bytes(buffer.data(), got);
-    capture_ ? void(*capture_ += bytes) : deliver(bytes);
+    deliver({buffer.data(), static_cast<std::size_t>(got)});
     return got;
   }
   // A pseudo-terminal ends with EIO.
@@ -90,15 +90,17 @@ std::size_t Stream::read_once() {
 
 void Stream::read_more() {
   if (!input_) return;
-  paused_ = congested();
+  const bool crowded = congested();
+  paused_ = crowded && taken_in_congestion_ >= allowance_;
   if (paused_) return;
   const bool soon_after = last_output_ && Clock::now() - *last_output_ < 20 * kBreather;
   const std::size_t got = read_once();
+  taken_in_congestion_ = crowded ? taken_in_congestion_ + got : 0;
   if (!input_) return;
   reads_in_a_rush_ = soon_after && got > 0 ? std::min(reads_in_a_rush_ + 1, kRush) : 0;
   if (reads_in_a_rush_ == kRush && !breather_) {
     breather_.emplace(loop_);
-    enlarged_ = ::fcntl(input_.get(), F_SETPIPE_SZ, kLargePipe) > 0;
+    enlarged_ = pipes_.enlarge(input_.get());
   }
   // With a small pipe, the rank would spend the breather blocked.
   if (reads_in_a_rush_ == kRush && enlarged_ && got < kReadSize) {
@@ -109,7 +111,6 @@ void Stream::read_more() {
 }
 
 void Stream::deliver(std::string_view bytes) {
-  if (bytes.empty()) return;
   last_output_ = Clock::now();
   tail_.append(bytes, wall_time());
   if (to_.log) {
@@ -146,6 +147,7 @@ void Stream::fit_terminal() const {
 }
 
 void Stream::close() {
+  if (std::exchange(enlarged_, false)) pipes_.release_large();
   watch_.reset();
   input_.reset();
   paused_ = false;

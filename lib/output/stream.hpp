@@ -8,6 +8,7 @@
 #include "os/fd.hpp"
 #include "os/loop.hpp"
 #include "output/console.hpp"
+#include "output/pipe_budget.hpp"
 #include "output/route.hpp"
 #include "output/sink.hpp"
 #include "output/tail.hpp"
@@ -26,7 +27,7 @@ class Stream {
     std::shared_ptr<Target> filtered_log;
   };
 
-  Stream(os::Loop& loop, os::Fd input, Destinations destinations);
+  Stream(os::Loop& loop, os::Fd input, Destinations destinations, PipeBudget& pipes);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
@@ -37,18 +38,13 @@ class Stream {
   /// Takes what has been written so far, however congested the destinations are.
   void drain();
 
-  /// Until `end_capture`, which returns them, bytes are kept instead of being passed on.
-  void begin_capture();
-  std::string end_capture();
-  std::string_view captured() const { return capture_ ? std::string_view(*capture_) : ""; }
-
-  /// Passes bytes on as if the rank had just written them.
-  void deliver(std::string_view bytes);
+  /// From now on it takes a few MiB more than its destinations do, so that a slow reader keeps
+  /// neither a rank from saving nor a `tee` from finishing.
+  void make_room_for_last_words();
 
   /// Gives a pseudo-terminal the console's size, less the room that the prefix takes.
   void fit_terminal() const;
 
-  int fd() const { return input_.get(); }
   const Tail& tail() const { return tail_; }
   std::optional<TimePoint> last_output() const { return paused_ ? Clock::now() : last_output_; }
 
@@ -58,6 +54,7 @@ class Stream {
  private:
   std::size_t read_once();
   void read_more();
+  void deliver(std::string_view bytes);
   bool congested() const;
   void copy_matches(std::string_view bytes, bool at_end);
   void close();
@@ -67,10 +64,12 @@ class Stream {
   os::Loop& loop_;
   std::optional<os::Timer> breather_;
   Destinations to_;
+  PipeBudget& pipes_;
   Console::SourceId source_ = 0;
   Tail tail_;
   std::string unfiltered_;  ///< the start of a line that the filters have yet to see
-  std::optional<std::string> capture_;
+  std::size_t taken_in_congestion_ = 0;
+  std::size_t allowance_;  ///< for that
   std::optional<TimePoint> last_output_;
   TimePoint last_stall_;
   int reads_in_a_rush_ = 0;

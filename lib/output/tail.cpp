@@ -23,6 +23,12 @@ std::string Tail::text() const {
   return text;
 }
 
+std::string_view Tail::open_line() const {
+  if (pieces_.empty()) return {};
+  const std::string_view last = pieces_.back().bytes;
+  return last.substr(last.rfind('\n') + 1);
+}
+
 double Tail::time_at(std::size_t offset) const {
   for (const auto& piece : pieces_) {
     if (offset < piece.bytes.size()) return piece.time;

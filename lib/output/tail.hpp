@@ -17,6 +17,9 @@ class Tail {
 
   std::string text() const;
 
+  /// The end of the last line, if that has no newline yet.
+  std::string_view open_line() const;
+
   /// When the byte at `offset` of `text()` arrived.
   double time_at(std::size_t offset) const;
 

@@ -17,6 +17,7 @@
 #include "base/time.hpp"
 #include "os/files.hpp"
 #include "os/procfs.hpp"
+#include "os/run_folder.hpp"
 
 namespace launch::payload {
 namespace {
@@ -24,9 +25,6 @@ namespace {
 // From linux/fcntl.h, which clashes with the C library's header.
 constexpr int kAddSeals = 1033;
 constexpr int kAllSeals = 0xF;  // no more seals, no shrinking, no growing, no writing
-
-// Any write gives a file a later time than this.
-constexpr time_t kSealTime = 1;
 
 constexpr std::size_t kStep = 8 << 20;
 
@@ -187,9 +185,8 @@ void Payloads::append(Payload& draft, std::string_view bytes) {
 
 void Payloads::seal(Payload draft) {
   const int fd = draft.fd.get();
-  const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {kSealTime, 0}}};
   if (::fchmod(fd, 0400) != 0 ||
-      (draft.in_memory ? ::fcntl(fd, kAddSeals, kAllSeals) : ::futimens(fd, times.data())) != 0) {
+      !(draft.in_memory ? ::fcntl(fd, kAddSeals, kAllSeals) == 0 : os::mark_untouched(fd))) {
     throw system_failure("seal payload " + draft.name);
   }
   sealed_.push_back(std::move(draft));
@@ -199,7 +196,7 @@ void Payloads::check_unchanged() const {
   for (const auto& payload : sealed_) {
     struct stat info{};
     if (payload.in_memory ||
-        (::stat(payload.path.c_str(), &info) == 0 && info.st_mtime == kSealTime)) {
+        (::stat(payload.path.c_str(), &info) == 0 && info.st_mtime == os::kUntouched)) {
       continue;
     }
     throw launcher_error(

@@ -50,6 +50,9 @@ Message sources_message() {
   message.add("setup.py",
 #include "setup.py.inc"
   );
+  message.add("stacks.py",
+#include "stacks.py.inc"
+  );
   message.add("start.py",
 #include "start.py.inc"
   );

@@ -60,7 +60,8 @@ void Coordinator::consider_growing() {
   const int room = settings_.max_nodes - static_cast<int>(seats_.size());
   const int waiting = roster_.ready_count();
   // An attempt that has begun to end, well or badly, is left to do so.
-  if (room == 0 || waiting == 0 || !raised_.empty() || !results_.empty()) return grow_at_.reset();
+  const bool ending = raised_.size() > raised_.count(Alarm::kRanksMet) || !results_.empty();
+  if (room == 0 || waiting == 0 || ending) return grow_at_.reset();
   if (!grow_at_) grow_at_ = now_ + std::min(settings_.last_call_timeout, kGrowthWindow);
   if (waiting < room && !reached(*grow_at_)) return;
   const Link newcomer = roster_.line_up().front();
@@ -73,7 +74,7 @@ void Coordinator::consider_growing() {
 
 void Coordinator::on(Link link, const Alert& alert) {
   if (phase_ == Phase::kRunning && alert.attempt == attempt_ && awaited_.contains(link) &&
-      alert.alarm >= Alarm::kRankDone && alert.alarm <= Alarm::kStop) {
+      alert.alarm >= Alarm::kRanksMet && alert.alarm <= Alarm::kStop) {
     raise(alert.alarm, link);
   }
 }
@@ -87,8 +88,12 @@ void Coordinator::raise(Alarm alarm, std::optional<Link> except) {
 
 void Coordinator::interrupt(supervise::Interruption interruption) {
   interruption.time = effects_.wall_time();
+  if (interruption.cause == Cause::kNodeLost) {
+    if (!stop_at_) raise(Alarm::kFailure);
+  } else if (!stop_at_) {
+    stop_at_ = now_;
+  }
   results_.push_back({.attempt = attempt_, .interruptions = {std::move(interruption)}});
-  if (!stop_at_) stop_at_ = now_;
 }
 
 bool Coordinator::leaves_alone(Link link, const supervise::Interruption& trouble) const {
@@ -102,9 +107,10 @@ void Coordinator::on(Link link, const Finished& finished) {
   if (result.attempt != attempt_) return;
   const auto& causes = result.interruptions;
   const auto trouble = std::find_if(causes.begin(), causes.end(), is_personal);
-  if (!causes.empty() && !stop_at_) {
-    const bool shared = causes.front().cause == Cause::kSignal && !was_killed(causes.front());
-    stop_at_ = now_ + (shared ? settings_.signal_skew : 0s);
+  if (!causes.empty() && was_killed(causes.front())) {
+    raise(Alarm::kFailure, link);
+  } else if (!causes.empty() && !stop_at_) {
+    stop_at_ = now_ + (causes.front().cause == Cause::kSignal ? settings_.signal_skew : 0s);
   }
   if (trouble != causes.end() && leaves_alone(link, *trouble)) {
     const auto own = supervise::judge({result}, settings_.restarts, record_.ledger);

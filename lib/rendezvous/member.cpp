@@ -36,7 +36,7 @@ void Member::raise(int attempt, Alarm alarm) {
 void Member::finish(supervise::NodeResult result) {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kFinished;
-  kill_at_ = kNever;
+  stop_at_ = kill_at_ = kNever;
   result_ = std::move(result);
   if (early_verdict_) return conclude(*early_verdict_);
   if (orphaned_) return judge_alone();
@@ -157,13 +157,15 @@ void Member::disconnected(Loss loss, const std::string& why, TimePoint now) {
                .time = effects_.wall_time()};
   if (phase_ == Phase::kFinished) return judge_alone();
   if (must_kill) return;
-  effects_.alarm(world_->attempt, Alarm::kStop);
-  // A new coordinator waits only so long for a node that it has not heard from.
+  effects_.alarm(world_->attempt, Alarm::kFailure);
+  // A new coordinator waits only so long for a node that it has not heard from. Ranks get half of
+  // that time to end by themselves, and half to answer SIGTERM.
+  stop_at_ = now + settings_.fence_limit() / 2;
   kill_at_ = now + settings_.fence_limit();
 }
 
 TimePoint Member::next_tick() const {
-  if (phase_ == Phase::kRunning) return welcomed_ ? kNever : kill_at_;
+  if (phase_ == Phase::kRunning) return welcomed_ ? kNever : std::min(stop_at_, kill_at_);
   if (phase_ != Phase::kWaiting) return kNever;
   return welcomed_ ? give_up_at_ : std::min(give_up_at_, report_at_);
 }
@@ -171,6 +173,8 @@ TimePoint Member::next_tick() const {
 void Member::tick(TimePoint now) {
   if (now < next_tick()) return;
   if (phase_ == Phase::kRunning) {
+    stop_at_ = kNever;
+    if (now < kill_at_) return effects_.alarm(world_->attempt, Alarm::kStop);
     kill_at_ = kNever;
     return effects_.alarm(world_->attempt, Alarm::kKill);
   }

@@ -95,6 +95,7 @@ class Member {
   supervise::NodeResult result_;
   std::optional<supervise::Interruption> orphaned_;  ///< this attempt has lost its coordinator
   std::optional<supervise::Verdict> early_verdict_;  ///< came while ranks were still stopping
+  TimePoint stop_at_ = TimePoint::max();
   TimePoint kill_at_ = TimePoint::max();
 
   std::string problem_;

@@ -37,6 +37,13 @@ Json describe(const supervise::RankResult& rank, const supervise::Verdict& verdi
           {"log_folder", or_null(rank.log_folder)}};
 }
 
+Json describe(const supervise::KilledProcess& process) {
+  return {{"name", process.name},
+          {"pid", process.pid},
+          {"host", process.host},
+          {"signal", process.signal}};
+}
+
 std::string dump(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
@@ -48,10 +55,13 @@ std::string to_json(const Outcome& outcome) {
   for (const auto& verdict : outcome.attempts) {
     Json ranks = Json::array();
     for (const auto& rank : verdict.ranks) ranks.push_back(describe(rank, verdict));
+    Json killed = Json::array();
+    for (const auto& process : verdict.killed) killed.push_back(describe(process));
     attempts.push_back({{"attempt", verdict.attempt},
                         {"exit_code", verdict.exit_code},
                         {"root_cause", describe(verdict.root_cause)},
-                        {"ranks", std::move(ranks)}});
+                        {"ranks", std::move(ranks)},
+                        {"killed", std::move(killed)}});
   }
   return dump({{"version", 1},
                {"run_id", or_null(outcome.run_id)},

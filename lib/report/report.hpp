@@ -26,6 +26,9 @@ std::vector<std::string> summary(const supervise::Verdict& verdict);
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts);
 
+/// Names the processes that an attempt's end has killed on this node.
+std::string killed_line(const std::vector<supervise::KilledProcess>& killed, bool outlasted_linger);
+
 std::string to_json(const Outcome& outcome);
 std::string to_junit(const Outcome& outcome);
 

@@ -40,6 +40,15 @@ std::string others_line(const supervise::Verdict& verdict) {
   return join(parts, "; ");
 }
 
+std::string input_line(const supervise::Verdict& verdict) {
+  for (const auto& rank : verdict.ranks) {
+    if (!rank.wanted_input) continue;
+    return sformat("rank {0} asked for input and has none; give it the keyboard with --stdin {0}",
+                   rank.rank);
+  }
+  return "";
+}
+
 std::string logs_line(const supervise::Verdict& verdict) {
   const supervise::RankResult* logged = nullptr;
   for (const auto& rank : verdict.ranks) {
@@ -70,7 +79,7 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
       cause.reason == "launcher_error")
     return lines;
 
-  std::vector<std::string> closing{others_line(verdict), logs_line(verdict)};
+  std::vector<std::string> closing{input_line(verdict), others_line(verdict), logs_line(verdict)};
   if (verdict.ledger.restarts > 0)
     closing.push_back("gave up after " + count_of(verdict.ledger.restarts, "restart"));
   std::erase(closing, "");
@@ -90,6 +99,15 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   }
   lines.insert(lines.end(), closing.begin(), closing.end());
   return lines;
+}
+
+std::string killed_line(const std::vector<supervise::KilledProcess>& killed,
+                        bool outlasted_linger) {
+  std::vector<std::string> names;
+  for (const auto& process : killed)
+    names.push_back(sformat("{} (pid {})", process.name, process.pid));
+  return sformat("killed {} on {}{}", list_some(names), killed.front().host,
+                 outlasted_linger ? "; a longer --linger gives helpers more time" : "");
 }
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {

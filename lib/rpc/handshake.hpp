@@ -10,7 +10,7 @@
 namespace launch::rpc {
 
 /// Rises whenever a message between launchers changes, in any library.
-constexpr int kProtocolVersion = 1;
+constexpr int kProtocolVersion = 2;
 
 enum class Side { kCaller, kListener };
 

@@ -46,6 +46,8 @@ Parser::Result Parser::begin(std::string_view& input) {
   if (input.empty()) return Result::kNeedMore;
   std::size_t code = static_cast<unsigned char>(input[0]);
   if (dialect_ == Dialect::kUnknown) {
+    constexpr std::size_t kTlsHandshake = 22;
+    if (code == kTlsHandshake) return Result::kEncrypted;
     std::uint32_t magic = 0;
     if (code == 0 && !peek(input.substr(1), magic)) return Result::kNeedMore;
     dialect_ = magic == kMagic ? Dialect::kCurrent : Dialect::kBeforeHandshake;

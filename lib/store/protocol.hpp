@@ -9,11 +9,12 @@
 /// The wire format of PyTorch's TCPStore: an opcode, then fields in host byte order.
 namespace launch::store {
 
-// PyTorch's own limits, but for the last.
+// PyTorch's own limits, but for the last two.
 constexpr std::size_t kMaxKey = 8192;
 constexpr std::size_t kMaxValue = 8 << 20;
 constexpr std::size_t kMaxKeys = 131072;
 constexpr std::size_t kMaxMessage = 512 << 20;  ///< a whole request or reply
+constexpr std::size_t kMaxStored = 512 << 20;   ///< all keys, values and queues
 
 enum class Op : std::uint8_t {
   kValidate,
@@ -51,6 +52,7 @@ class Parser {
     kRequest,
     kMalformed,
     kAmbiguous,  ///< the one opcode that means different things to torch 2.0 and 2.1
+    kEncrypted,  ///< the start of a TLS handshake
   };
 
   /// Takes whole fields off the front of `input`, up to the end of one request.

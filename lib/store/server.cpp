@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "os/net.hpp"
 #include "store/protocol.hpp"
 #include "store/table.hpp"
@@ -46,7 +47,8 @@ void empty_out(std::string& buffer) {
 
 class Server::Impl {
  public:
-  explicit Impl(os::Loop& loop) : loop_(loop), table_(make_table()) {}
+  Impl(os::Loop& loop, os::Callback on_client)
+      : loop_(loop), on_client_(std::move(on_client)), soon_(loop), table_(make_table()) {}
 
   void adopt(os::Fd connection) {
     const ClientId id = next_id_++;
@@ -57,6 +59,7 @@ class Server::Impl {
   void reset() {
     clients_.clear();
     strangers_.clear();
+    soon_.cancel();
     table_ = make_table();
   }
 
@@ -82,18 +85,19 @@ class Server::Impl {
     std::string_view input = buffered ? std::string_view(client.input.append(arrived)) : arrived;
     auto result = Parser::Result::kRequest;
     while (!client.behind() && (result = client.parser.parse(input)) == Parser::Result::kRequest) {
-      if (!std::exchange(client.known, true)) strangers_.erase(id);
+      if (!std::exchange(client.known, true)) welcome(id);
       if (!table_.serve(id, client.parser.request())) {
+        if (table_.has_overflowed()) explain_limit();
         result = Parser::Result::kMalformed;
         break;
       }
     }
-    if (result == Parser::Result::kAmbiguous && !std::exchange(warned_, true)) {
-      log::say(
-          "a rank's torch (2.1 or older) used a store call that launch cannot serve; use --store "
-          "rank0");
+    if (result == Parser::Result::kAmbiguous) {
+      say_once("a rank's torch (2.1 or older) used a store call that launch cannot serve");
+    } else if (result == Parser::Result::kEncrypted) {
+      say_once("a client speaks TLS to the store, which launch serves in the clear");
     }
-    if (result == Parser::Result::kMalformed || result == Parser::Result::kAmbiguous) {
+    if (result != Parser::Result::kRequest && result != Parser::Result::kNeedMore) {
       log::debug("store: dropping a client that broke the protocol");
       drop(id);
     } else {
@@ -113,6 +117,21 @@ class Server::Impl {
     const auto found = clients_.find(id);
     if (found != clients_.end() && !found->second.paused)
       found->second.watch.when_readable([this, id] { read(id); });
+  }
+
+  void welcome(ClientId id) {
+    strangers_.erase(id);
+    if (on_client_) soon_.start({}, on_client_);
+  }
+
+  void explain_limit() {
+    say_once(sformat("the store has reached its limit of {}, and drops clients that add to it",
+                     format_bytes(kMaxStored)));
+  }
+
+  // PyTorch's own server has none of these limits.
+  void say_once(const std::string& problem) {
+    if (said_.insert(problem).second) log::say("{}; use --store rank0", problem);
   }
 
   void write(ClientId id) {
@@ -137,16 +156,19 @@ class Server::Impl {
   }
 
   os::Loop& loop_;
+  os::Callback on_client_;
+  os::Timer soon_;
   Table table_;
   std::unordered_map<ClientId, Client> clients_;
   std::vector<ClientId> answered_;  ///< those with new replies to send
   std::set<ClientId> strangers_;    ///< those that are part of the way through their first request
   std::size_t stranger_limit_ = os::stranger_limit();
   ClientId next_id_ = 0;
-  bool warned_ = false;
+  std::set<std::string> said_;
 };
 
-Server::Server(os::Loop& loop) : impl_(std::make_unique<Impl>(loop)) {}
+Server::Server(os::Loop& loop, os::Callback on_client)
+    : impl_(std::make_unique<Impl>(loop, std::move(on_client))) {}
 Server::~Server() = default;
 
 void Server::adopt(os::Fd connection) {

@@ -10,7 +10,8 @@ namespace launch::store {
 /// Serves PyTorch's TCPStore protocol on connections that others accept for it.
 class Server {
  public:
-  explicit Server(os::Loop& loop);
+  /// `on_client` runs from the loop after each client's first request.
+  explicit Server(os::Loop& loop, os::Callback on_client = {});
   ~Server();
 
   /// Takes a non-blocking connection. A client's first byte is below 32, so a protocol that shares

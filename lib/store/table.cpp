@@ -10,6 +10,11 @@ namespace {
 constexpr std::uint8_t kReady = 0;
 constexpr std::uint8_t kNotReady = 1;
 
+// With about what the containers need for it, so that countless tiny keys are bounded too.
+std::size_t entry_size(const std::string& key, std::size_t value_size) {
+  return key.size() + value_size + 96;
+}
+
 }  // namespace
 
 template <typename Number>
@@ -32,19 +37,14 @@ bool Table::serve(ClientId client, Request& request) {
       break;
     case Op::kSet:
     case Op::kMultiSet:
-      for (std::size_t i = 0; i < strings.size(); i += 2)
-        set(strings[i], std::move(strings[i + 1]));
+      for (std::size_t i = 0; i < strings.size(); i += 2) {
+        if (!set(strings[i], std::move(strings[i + 1]))) return false;
+      }
       break;
-    case Op::kAppend: {
-      std::string& value = values_[strings[0]];
-      if (value.size() + strings[1].size() > kMaxMessage) return false;
-      value += strings[1];
-      wake(strings[0], 0, false);
-      break;
-    }
+    case Op::kAppend:
+      return append(strings[0], strings[1]);
     case Op::kCompareSet:
-      compare_set(client, strings);
-      break;
+      return compare_set(client, strings);
     case Op::kGet:
     case Op::kMultiGet:
       return get_many(client, strings);
@@ -69,6 +69,7 @@ bool Table::serve(ClientId client, Request& request) {
     case Op::kBarrier:
       return barrier(client, strings[0], request.number);
     case Op::kDelete:
+      resize(size_of(strings[0]), 0);
       send_number<std::int64_t>(client, values_.erase(strings[0]));
       break;
     case Op::kNumKeys:
@@ -79,6 +80,7 @@ bool Table::serve(ClientId client, Request& request) {
       for (const auto& entry : values_) send_string(client, entry.first);
       break;
     case Op::kQueuePush:
+      if (!resize(0, entry_size(strings[0], strings[1].size()))) return false;
       queues_[strings[0]].push_back(std::move(strings[1]));
       wake(strings[0], 0, true);  // a second client would find the queue empty, and raise
       break;
@@ -98,29 +100,51 @@ bool Table::present(const std::string& key) const {
   return values_.contains(key) || queues_.contains(key);
 }
 
-void Table::set(const std::string& key, std::string value) {
-  values_.insert_or_assign(key, std::move(value));
+bool Table::resize(std::size_t before, std::size_t after) {
+  if (stored_ - before + after > limit_) {
+    overflowed_ = true;
+    return false;
+  }
+  stored_ = stored_ - before + after;
+  return true;
+}
+
+std::size_t Table::size_of(const std::string& key) const {
+  const auto found = values_.find(key);
+  return found == values_.end() ? 0 : entry_size(key, found->second.size());
+}
+
+bool Table::set(const std::string& key, std::string value) {
+  if (!resize(size_of(key), entry_size(key, value.size()))) return false;
+  values_[key].swap(value);  // an assignment would keep the room of a larger value
   wake(key, 0, false);
+  return true;
+}
+
+bool Table::append(const std::string& key, const std::string& more) {
+  if (!resize(0, values_.contains(key) ? more.size() : entry_size(key, more.size()))) return false;
+  values_[key] += more;
+  wake(key, 0, false);
+  return true;
 }
 
 bool Table::add(const std::string& key, std::int64_t amount, std::int64_t& total) {
   const auto found = values_.find(key);
   const auto before = found == values_.end() ? 0 : parse_integer(found->second);
   if (!before || __builtin_add_overflow(*before, amount, &total)) return false;
-  set(key, std::to_string(total));
-  return true;
+  return set(key, std::to_string(total));
 }
 
-void Table::compare_set(ClientId client, std::vector<std::string>& strings) {
+bool Table::compare_set(ClientId client, std::vector<std::string>& strings) {
   const std::string& key = strings[0];
   const std::string& expected = strings[1];
   const auto found = values_.find(key);
   if (found == values_.end() ? expected.empty() : found->second == expected) {
     send_string(client, strings[2]);
-    set(key, std::move(strings[2]));
-  } else {
-    send_string(client, found == values_.end() ? expected : found->second);
+    return set(key, std::move(strings[2]));
   }
+  send_string(client, found == values_.end() ? expected : found->second);
+  return true;
 }
 
 bool Table::get_many(ClientId client, const std::vector<std::string>& keys) {
@@ -140,6 +164,7 @@ void Table::pop(ClientId client, const std::string& key) {
   if (queue == queues_.end()) return send_number<std::int64_t>(client, 0);
   send_number<std::int64_t>(client, queue->second.size());
   send_string(client, queue->second.front());
+  resize(entry_size(key, queue->second.front().size()), 0);
   queue->second.pop_front();
   if (queue->second.empty()) queues_.erase(queue);
 }

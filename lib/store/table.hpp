@@ -21,7 +21,8 @@ class Table {
   /// Receives reply bytes, for the client that asked or for one whose wait is over.
   using Send = std::function<void(ClientId, std::string_view)>;
 
-  explicit Table(Send send) : send_(std::move(send)) {}
+  explicit Table(Send send, std::size_t limit = kMaxStored)
+      : send_(std::move(send)), limit_(limit) {}
 
   /// May take the request's strings. False if the client must be dropped: there are no error
   /// replies.
@@ -29,6 +30,9 @@ class Table {
 
   /// Ends the client's wait, without a reply.
   void cancel_wait(ClientId client);
+
+  /// Whether a request has been refused for want of room.
+  bool has_overflowed() const { return overflowed_; }
 
  private:
   struct Waiter {
@@ -48,9 +52,13 @@ class Table {
   };
 
   bool present(const std::string& key) const;
-  void set(const std::string& key, std::string value);
+  /// Accounts for an entry that changes its size, unless it would pass the limit.
+  bool resize(std::size_t before, std::size_t after);
+  std::size_t size_of(const std::string& key) const;
+  bool set(const std::string& key, std::string value);
+  bool append(const std::string& key, const std::string& more);
   bool add(const std::string& key, std::int64_t amount, std::int64_t& total);
-  void compare_set(ClientId client, std::vector<std::string>& strings);
+  bool compare_set(ClientId client, std::vector<std::string>& strings);
   bool get_many(ClientId client, const std::vector<std::string>& keys);
   void pop(ClientId client, const std::string& key);
   void wait(ClientId client, const std::vector<std::string>& keys);
@@ -63,6 +71,9 @@ class Table {
   void send_string(ClientId client, std::string_view bytes);
 
   Send send_;
+  std::size_t limit_;
+  std::size_t stored_ = 0;
+  bool overflowed_ = false;
   std::unordered_map<std::string, std::string> values_;
   std::unordered_map<std::string, std::deque<std::string>> queues_;
   std::unordered_map<std::string, Line> lines_;

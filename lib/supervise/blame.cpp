@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "base/format.hpp"
+#include "base/error.hpp"
 #include "base/signal_names.hpp"
 #include "base/text.hpp"
 #include "supervise/evidence.hpp"
@@ -69,6 +69,19 @@ Blame name_culprit(const RankResult& rank) {
   return name(rank, "signal", killed + (sent ? ", which launch did not send" : ""), status);
 }
 
+// Survivors have time to end by themselves, so one may fail with an error that it had lived with.
+// The first to end is therefore the cause, unless another spoke just before it and was slow to
+// exit.
+const RankResult& first_of(const Ranks& culprits) {
+  const RankResult& first = **std::min_element(
+      culprits.begin(), culprits.end(), [](auto* a, auto* b) { return a->ended_at < b->ended_at; });
+  if (first.status > exit_status::of_signal(0) && first.status != exit_status::of_signal(SIGABRT))
+    return first;
+  return **std::find_if(culprits.begin(), culprits.end(), [&](auto* rank) {
+    return failure_time(*rank) > failure_time(first) - kLeadSeconds;
+  });
+}
+
 // Only victims spoke, so the best that is left is who did not.
 Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks) {
   const Ranks left = earliest_first(
@@ -110,7 +123,7 @@ std::optional<Blame> blame(const std::vector<RankResult>& ranks) {
     });
   };
   if (const Ranks culprits = fell(Fate::kFailure); !culprits.empty())
-    return name_culprit(*culprits[0]);
+    return name_culprit(first_of(culprits));
   const Ranks victims = fell(Fate::kVictim);
   if (victims.empty()) return std::nullopt;
   if (ranks.size() == 1) return name_culprit(*victims[0]);

@@ -18,15 +18,19 @@ template <typename Visit>
 void fields(RankResult& it, const Visit& visit) {
   visit(it.rank, it.local_rank, it.pid, it.host, it.status, it.signal, it.told_to_stop,
         it.killed_by_us, it.started_at, it.ended_at, it.peak_memory, it.complaint, it.expired_timer,
-        it.out_of_memory, it.last_lines, it.log_folder);
+        it.out_of_memory, it.last_lines, it.log_folder, it.wanted_input);
 }
 template <typename Visit>
 void fields(Interruption& it, const Visit& visit) {
   visit(it.cause, it.exit_code, it.message, it.detail, it.rank, it.host, it.time);
 }
 template <typename Visit>
+void fields(KilledProcess& it, const Visit& visit) {
+  visit(it.pid, it.name, it.host, it.signal);
+}
+template <typename Visit>
 void fields(NodeResult& it, const Visit& visit) {
-  visit(it.attempt, it.ranks, it.interruptions);
+  visit(it.attempt, it.ranks, it.interruptions, it.killed);
 }
 template <typename Visit>
 void fields(RootCause& it, const Visit& visit) {
@@ -35,7 +39,7 @@ void fields(RootCause& it, const Visit& visit) {
 template <typename Visit>
 void fields(Verdict& it, const Visit& visit) {
   visit(it.attempt, it.restart, it.delay, it.exit_code, it.ledger.restarts,
-        it.ledger.quick_failures, it.root_cause, it.ranks);
+        it.ledger.quick_failures, it.root_cause, it.ranks, it.killed);
 }
 
 template <typename T>

@@ -210,6 +210,18 @@ std::string last_lines(std::string_view output, std::size_t count) {
   return text;
 }
 
+bool ends_at_debugger(std::string_view output) {
+  const std::string text = printable(output.substr(output.rfind('\n') + 1));
+  const std::string_view line = trim(text);
+  return line.ends_with("(Pdb)") || line.ends_with("(Pdb++)") || line.ends_with("ipdb>");
+}
+
+bool ran_out_of_input(std::string_view output, const std::optional<Complaint>& complaint) {
+  // From Python 3.14 on, pdb exits without a traceback.
+  if (!complaint) return ends_at_debugger(trim(output));
+  return mentions(complaint->message, {"EOF when reading a line", "BdbQuit"});
+}
+
 Fate fate_of(const RankResult& rank) {
   if (rank.status == 0) return Fate::kSuccess;
   // C++ ends an uncaught error with SIGABRT. Any other signal is a cause in itself.

@@ -24,6 +24,12 @@ std::optional<Complaint> read_error_file(std::string_view json);
 /// The last `count` lines as a terminal would have left them, made printable.
 std::string last_lines(std::string_view output, std::size_t count);
 
+/// Whether the output ends with the prompt of a debugger.
+bool ends_at_debugger(std::string_view output);
+
+/// Whether a rank that has ended with this output was cut short by the end of its input.
+bool ran_out_of_input(std::string_view output, const std::optional<Complaint>& complaint);
+
 enum class Fate {
   kSuccess,
   kFailure,

@@ -16,6 +16,9 @@ constexpr Duration kLongestBackoff = 30s;
 // A scheduler that signals every process kills ranks a moment before the launcher hears of it.
 constexpr double kSignalSkewSeconds = 1;
 
+// Every node is sent the list.
+constexpr std::size_t kMostKilled = 256;
+
 const char* reason_of(Cause cause) {
   switch (cause) {
     case Cause::kSignal:
@@ -88,6 +91,8 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
     verdict.ranks.insert(verdict.ranks.end(), result.ranks.begin(), result.ranks.end());
     interruptions.insert(interruptions.end(), result.interruptions.begin(),
                          result.interruptions.end());
+    if (verdict.killed.size() < kMostKilled)
+      verdict.killed.insert(verdict.killed.end(), result.killed.begin(), result.killed.end());
   }
   std::sort(verdict.ranks.begin(), verdict.ranks.end(),
             [](const auto& a, const auto& b) { return a.rank < b.rank; });

@@ -36,6 +36,7 @@ struct RankResult {
   std::string out_of_memory;  ///< what the cgroup's counters show, if they explain a SIGKILL
   std::string last_lines;     ///< printable text; kept only where it may be shown
   std::string log_folder;     ///< empty unless it has logs that outlive the job
+  bool wanted_input = false;  ///< it ended at a prompt, and is not the rank that gets the input
 };
 
 /// Why an attempt was stopped, other than for a rank's failure.
@@ -62,18 +63,29 @@ struct Interruption {
   double time = 0;
 };
 
+/// A process other than a rank, which did not end in the time that it had.
+struct KilledProcess {
+  int pid = 0;
+  std::string name;
+  std::string host;
+  int signal = 0;  ///< the last that it was sent
+};
+
 /// One launcher's account of an attempt, given once none of its processes is left.
 struct NodeResult {
   int attempt = 0;
   std::vector<RankResult> ranks;
   /// Only what arose on this node, or what the cluster adds on behalf of a lost one.
   std::vector<Interruption> interruptions;
+  std::vector<KilledProcess> killed;
 };
 
 /// What one launcher tells the others at once, ahead of its result.
 enum class Alarm {
+  kRanksMet,   ///< the store has clients, so ranks on every node can notice a peer's death
   kRankDone,   ///< a rank exited 0, which starts --exit-timeout
   kSuspicion,  ///< a rank failed for want of a peer: let the culprit speak
+  kFailure,    ///< a rank or a node has died: stop your ranks, unless they end by themselves
   kStop,       ///< stop your ranks
   kKill,       ///< from the cluster alone: this node is cut off, so its ranks get no grace
 };
@@ -103,6 +115,7 @@ struct Verdict {
   Ledger ledger;      ///< as it stands after this attempt
   std::optional<RootCause> root_cause;
   std::vector<RankResult> ranks;  ///< by rank; whole on the first node, perhaps partial on others
+  std::vector<KilledProcess> killed;
 };
 
 }  // namespace launch::supervise

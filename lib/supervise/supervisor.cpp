@@ -1,5 +1,6 @@
 #include "supervise/supervisor.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -21,7 +22,7 @@ std::vector<Action> Supervisor::handle(const Event& event, TimePoint now) {
 std::optional<TimePoint> Supervisor::deadline() const {
   if (suspended_at_ || state_ == State::kDone) return std::nullopt;
   std::optional<TimePoint> first;
-  for (const auto& time : {job_deadline_, state_deadline_, exit_deadline_}) {
+  for (const auto& time : {job_deadline_, state_deadline_, exit_deadline_, explain_at_}) {
     if (time && (!first || *time < *first)) first = time;
   }
   return first;
@@ -29,32 +30,50 @@ std::optional<TimePoint> Supervisor::deadline() const {
 
 void Supervisor::on(const event::Started& started) {
   if (state_ != State::kJoining) return;
-  running_ = started.ranks;
-  rank_done_ = false;
+  attempt_ = {.running = started.ranks};
   enter(State::kRunning);
 }
 
+void Supervisor::on(const event::RanksMet& /*met*/) {
+  if (ranks_undisturbed() && !std::exchange(attempt_.ranks_met, true))
+    actions_.emplace_back(action::Raise{Alarm::kRanksMet});
+}
+
 void Supervisor::on(const event::RankExited& exited) {
+  --attempt_.running;
+  if (state_ == State::kStopping) explain_grace_once_ranks_are_gone();
   if (!ranks_undisturbed()) return;
-  --running_;
-  if (exited.fate == Fate::kFailure) {
-    actions_.emplace_back(action::Raise{Alarm::kStop});
-    return stop(SIGTERM);
-  }
-  if (exited.fate == Fate::kVictim && state_ == State::kRunning) {
+  if (exited.fate == Fate::kFailure && !attempt_.culprit_fell) {
+    actions_.emplace_back(action::Raise{Alarm::kFailure});
+    await_survivors(true);
+  } else if (exited.fate == Fate::kVictim && state_ == State::kRunning) {
     actions_.emplace_back(action::Raise{Alarm::kSuspicion});
-    enter(State::kListening, spec_.blame_timeout);
-  }
-  if (exited.fate == Fate::kSuccess && !rank_done_) {
+    await_survivors(false);
+  } else if (exited.fate == Fate::kSuccess && !attempt_.rank_done) {
     actions_.emplace_back(action::Raise{Alarm::kRankDone});
     start_exit_timer();
   }
-  if (running_ == 0) enter(State::kStopping, kLinger);
+  if (attempt_.running == 0) linger();
 }
 
-void Supervisor::on(const event::GroupsEmpty& empty) {
-  if (state_ != State::kStopping) return;
-  empty.helpers_left ? enter(State::kStopping, kLinger) : kill();
+void Supervisor::on(const event::Survivors& survivors) {
+  if (state_ != State::kFailing) return;
+  const Duration left = std::exchange(attempt_.wait_left, {});
+  if (survivors.may_end_alone && left > Duration()) {
+    enter(State::kFailing, left);
+    return explain(kSayOfRanksAfter, {"--linger", spec_.linger});
+  }
+  // After a culprit's fall, each node gives its own ranks their time.
+  if (!attempt_.culprit_fell) actions_.emplace_back(action::Raise{Alarm::kStop});
+  stop(SIGTERM);
+}
+
+void Supervisor::on(const event::TrainersGone& /*gone*/) {
+  if (state_ == State::kStopping || state_ == State::kForcing) linger();
+}
+
+void Supervisor::on(const event::HelpersGone& /*gone*/) {
+  if (state_ == State::kLingering || state_ == State::kDismissing) kill();
 }
 
 void Supervisor::on(const event::Cleared& /*cleared*/) {
@@ -65,21 +84,23 @@ void Supervisor::on(const event::Cleared& /*cleared*/) {
 
 void Supervisor::on(const event::Interrupted& interrupted) {
   const Interruption& why = interrupted.why;
-  const bool keyboard = interrupted.signal == SIGINT;
-  const bool at_once = interrupted.signal == SIGKILL || (keyboard && interrupted_by_user_);
-  interrupted_by_user_ |= keyboard;
+  const bool at_once = interrupted.signal == SIGKILL || is_second_ctrl_c(interrupted.signal);
   // These are about ranks that run, and mean nothing once those are on their way out.
-  const bool about_ranks = why.cause == Cause::kHang || why.cause == Cause::kRestartRequest;
+  if (why.cause == Cause::kHang && !ranks_undisturbed()) return;
+  if (why.cause == Cause::kRestartRequest && !has_attempt()) return;
 
-  if (ranks_undisturbed()) {
+  if (has_attempt()) {
     actions_.emplace_back(action::Note{why});
-    actions_.emplace_back(action::Raise{Alarm::kStop});
-    stop(at_once ? SIGKILL : interrupted.signal);
-  } else if (about_ranks) {
-    return;
-  } else if (state_ == State::kStopping || state_ == State::kKilling) {
-    actions_.emplace_back(action::Note{why});
-    if (at_once && state_ == State::kStopping) kill();
+    // To other nodes, ranks that are killed here are peers that died.
+    actions_.emplace_back(action::Raise{at_once ? Alarm::kFailure : Alarm::kStop});
+    if (state_ == State::kKilling) return;
+    if (at_once) return kill();
+    if (ranks_undisturbed())
+      return interrupted.peers_lost ? await_survivors(true) : stop(interrupted.signal);
+    // A scheduler's signal may have ended the wrappers first, while trainers below them save.
+    const bool first_stop = !std::exchange(attempt_.stop_under_way, true);
+    if (first_stop && state_ == State::kLingering && why.cause == Cause::kSignal)
+      stop(interrupted.signal);
   } else if (state_ == State::kReporting && !at_once) {
     if (late_) return;
     late_ = why;
@@ -89,14 +110,20 @@ void Supervisor::on(const event::Interrupted& interrupted) {
   }
 }
 
+// Python's subprocess.run kills its child a moment after Ctrl-C, while the ranks are saving.
+void Supervisor::on(const event::Abandoned& abandoned) {
+  const bool keeps_grace = ending() && attempt_.stop_under_way;
+  on(event::Interrupted{abandoned.why, keeps_grace ? SIGTERM : SIGKILL});
+}
+
 void Supervisor::on(const event::Alarmed& alarmed) {
-  if (alarmed.alarm == Alarm::kKill && (ranks_undisturbed() || state_ == State::kStopping)) kill();
+  if (alarmed.alarm == Alarm::kKill && has_attempt() && state_ != State::kKilling) kill();
   if (!ranks_undisturbed()) return;
-  if (alarmed.alarm == Alarm::kStop) stop(SIGTERM);
+  if (alarmed.alarm == Alarm::kRanksMet) attempt_.ranks_met = true;
   if (alarmed.alarm == Alarm::kRankDone) start_exit_timer();
-  if (alarmed.alarm == Alarm::kSuspicion && state_ == State::kRunning) {
-    enter(State::kListening, spec_.blame_timeout);
-  }
+  if (alarmed.alarm == Alarm::kSuspicion && state_ == State::kRunning) await_survivors(false);
+  if (alarmed.alarm == Alarm::kFailure) await_survivors(true);
+  if (alarmed.alarm == Alarm::kStop) stop(SIGTERM);
 }
 
 void Supervisor::on(const event::Judged& judged) {
@@ -113,7 +140,7 @@ void Supervisor::on(const event::Suspended& /*suspended*/) {
 // Ranks get the whole of their allowances; only --timeout is a limit on the clock.
 void Supervisor::on(const event::Resumed& /*resumed*/) {
   if (!suspended_at_) return;
-  for (auto* time : {&state_deadline_, &exit_deadline_}) {
+  for (auto* time : {&state_deadline_, &exit_deadline_, &explain_at_}) {
     if (*time) **time += now_ - *suspended_at_;
   }
   suspended_at_.reset();
@@ -136,39 +163,97 @@ void Supervisor::on(const event::Tick& /*tick*/) {
                 sformat("still ran {} after the first rank exited 0 (--exit-timeout)",
                         format_duration(*spec_.exit_timeout)));
   }
-  if (!expire(state_deadline_)) return;
-  if (state_ == State::kListening) {
-    actions_.emplace_back(action::Raise{Alarm::kStop});
-    stop(SIGTERM);
-  } else if (state_ == State::kStopping) {
-    kill();
-  } else if (state_ == State::kKilling) {
-    enter(State::kReporting);
-    actions_.emplace_back(action::Report{.stuck = true});
-  } else if (state_ == State::kBackingOff) {
-    enter(State::kJoining);
-    actions_.emplace_back(action::Join{});
+  if (expire(state_deadline_)) {
+    explain_at_.reset();
+    on_state_expired();
   }
+  if (expire(explain_at_)) actions_.emplace_back(explanation_);
+}
+
+void Supervisor::on_state_expired() {
+  switch (state_) {
+    case State::kFailing:
+      if (attempt_.ranks_met || attempt_.wait_left == Duration())
+        return on(event::Survivors{.may_end_alone = true});
+      actions_.emplace_back(action::LookAtSurvivors{});
+      return;
+    case State::kStopping:
+      enter(State::kForcing, kKillLimit);
+      actions_.emplace_back(action::KillTrainers{});
+      return;
+    case State::kLingering:
+      return dismiss();
+    case State::kForcing:
+    case State::kDismissing:
+      return kill();
+    case State::kKilling:
+      enter(State::kReporting);
+      actions_.emplace_back(action::Report{.stuck = true});
+      return;
+    case State::kBackingOff:
+      enter(State::kJoining);
+      actions_.emplace_back(action::Join{});
+      return;
+    default:
+      return;
+  }
+}
+
+bool Supervisor::is_second_ctrl_c(int signal) {
+  if (signal != SIGINT) return false;
+  if (!first_ctrl_c_) first_ctrl_c_ = now_;
+  return now_ - *first_ctrl_c_ > kCopyWindow;
 }
 
 void Supervisor::enter(State state, std::optional<Duration> limit) {
   state_ = state;
   state_deadline_.reset();
-  if (limit) state_deadline_ = suspended_at_.value_or(now_) + *limit;
+  explain_at_.reset();
+  if (limit) state_deadline_ = after(*limit);
   if (state != State::kRunning) exit_deadline_.reset();
 }
 
+void Supervisor::explain(Duration delay, action::SayWaiting what) {
+  explain_at_ = after(delay);
+  explanation_ = what;
+}
+
+void Supervisor::explain_grace_once_ranks_are_gone() {
+  if (attempt_.running == 0) explain(kSayAfter, {"--shutdown-timeout", spec_.shutdown_timeout});
+}
+
 void Supervisor::start_exit_timer() {
-  if (std::exchange(rank_done_, true) || !spec_.exit_timeout || state_ != State::kRunning) return;
-  exit_deadline_ = suspended_at_.value_or(now_) + *spec_.exit_timeout;
+  if (std::exchange(attempt_.rank_done, true) || !spec_.exit_timeout || state_ != State::kRunning)
+    return;
+  exit_deadline_ = after(*spec_.exit_timeout);
+}
+
+// From outside, a rank that saves in its `finally` looks like one that has noticed nothing. So all
+// that can notice get the whole of --linger, and only those that cannot get less.
+void Supervisor::await_survivors(bool culprit_fell) {
+  if (std::exchange(attempt_.culprit_fell, culprit_fell)) return;
+  Duration least = spec_.monitor_interval.value_or(std::min(kLeastWait, spec_.linger));
+  if (!culprit_fell) least = std::max(least, spec_.blame_timeout);
+  attempt_.wait_left = std::max(spec_.linger - least, Duration());
+  enter(State::kFailing, least);
 }
 
 void Supervisor::stop(int signal) {
-  if (signal == SIGKILL) return kill();
-  if (running_ == 0) return enter(State::kStopping, kLinger);
   suspended_at_.reset();  // a stopped process cannot act on the signal, so it is woken too
   enter(State::kStopping, spec_.shutdown_timeout);
-  actions_.emplace_back(action::SignalRanks{signal});
+  attempt_.stop_under_way = true;
+  actions_.emplace_back(action::SignalTrainers{signal});
+  explain_grace_once_ranks_are_gone();
+}
+
+void Supervisor::linger() {
+  enter(State::kLingering, spec_.linger);
+  explain(kSayAfter, {"--linger", spec_.linger});
+}
+
+void Supervisor::dismiss() {
+  enter(State::kDismissing, std::min(kHelperGrace, spec_.shutdown_timeout));
+  actions_.emplace_back(action::DismissHelpers{});
 }
 
 void Supervisor::kill() {
@@ -183,8 +268,9 @@ void Supervisor::exit(std::optional<Interruption> why) {
 }
 
 const char* name_of(Supervisor::State state) {
-  constexpr std::array kNames{"starting", "running",  "failing", "stopping",
-                              "stopping", "finished", "waiting", "exiting"};
+  constexpr std::array kNames{"starting", "running",  "failing",  "stopping",
+                              "stopping", "stopping", "stopping", "stopping",
+                              "finished", "waiting",  "exiting"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 

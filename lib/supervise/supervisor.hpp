@@ -16,19 +16,30 @@ namespace event {
 struct Started {
   int ranks = 0;
 };
+/// The ranks are, or may be, connected to each other, and so can notice a peer's death.
+struct RanksMet {};
 struct RankExited {
   Fate fate = Fate::kSuccess;
 };
-/// The ranks have exited, and so has all that was worth waiting for in their process groups.
-struct GroupsEmpty {
-  bool helpers_left = false;  ///< of ranks that exited by themselves
+/// The answer to `LookAtSurvivors`.
+struct Survivors {
+  bool may_end_alone = false;  ///< one has a connection, or has printed an error
 };
+/// The ranks have exited, and so has all that was told to stop with them.
+struct TrainersGone {};
+/// What the ranks left behind has exited too.
+struct HelpersGone {};
 /// No process of the attempt is left.
 struct Cleared {};
 /// The attempt must stop. `signal` is what the ranks are sent; SIGKILL allows no grace.
 struct Interrupted {
   Interruption why;
   int signal = SIGTERM;
+  bool peers_lost = false;  ///< the ranks may notice that by themselves
+};
+/// The program that started the job has died.
+struct Abandoned {
+  Interruption why;
 };
 struct Alarmed {
   Alarm alarm = Alarm::kStop;
@@ -43,9 +54,10 @@ struct Resumed {};
 struct Tick {};
 }  // namespace event
 
-using Event = std::variant<event::Started, event::RankExited, event::GroupsEmpty, event::Cleared,
-                           event::Interrupted, event::Alarmed, event::Judged, event::Suspended,
-                           event::Resumed, event::Tick>;
+using Event = std::variant<event::Started, event::RanksMet, event::RankExited, event::Survivors,
+                           event::TrainersGone, event::HelpersGone, event::Cleared,
+                           event::Interrupted, event::Abandoned, event::Alarmed, event::Judged,
+                           event::Suspended, event::Resumed, event::Tick>;
 
 /// What the supervisor wants done.
 namespace action {
@@ -57,9 +69,19 @@ struct Raise {
 struct Note {
   Interruption why;
 };
-struct SignalRanks {
+struct LookAtSurvivors {};
+/// Tell the user who is being waited for.
+struct SayWaiting {
+  const char* option = "";  ///< which sets the limit
+  Duration limit{};
+};
+struct SignalTrainers {
   int signal = SIGTERM;
 };
+/// SIGKILL for all that `SignalTrainers` reached. Helpers are left alone.
+struct KillTrainers {};
+/// SIGTERM for all that is left.
+struct DismissHelpers {};
 struct KillAll {};
 /// Hand in the result. If `stuck`, some processes did not die.
 struct Report {
@@ -75,27 +97,43 @@ struct Exit {
 };
 }  // namespace action
 
-using Action = std::variant<action::Join, action::Raise, action::Note, action::SignalRanks,
-                            action::KillAll, action::Report, action::Forward, action::Exit>;
+using Action = std::variant<action::Join, action::Raise, action::Note, action::LookAtSurvivors,
+                            action::SayWaiting, action::SignalTrainers, action::KillTrainers,
+                            action::DismissHelpers, action::KillAll, action::Report,
+                            action::Forward, action::Exit>;
 
 /// One node's policy: when to wait, stop, kill and go again. Events and time in, actions out.
+///
+/// An attempt ends by two rules: nothing is cut short, and nothing is left. So it passes through
+/// the states from kFailing to kKilling in their order, each with a limit, and leaves each as soon
+/// as there is nobody left to wait for.
 class Supervisor {
  public:
   enum class State {
     kJoining,  ///< the health check and the rendezvous
     kRunning,
-    kListening,  ///< a victim has died; the culprit may still say why
-    kStopping,   ///< ranks have their grace, or have exited and their helpers have a moment
-    kKilling,
-    kReporting,  ///< waiting for the verdict
+    kFailing,     ///< a rank has died, and the others may end by themselves
+    kStopping,    ///< trainers have been signalled, and have their grace
+    kForcing,     ///< the grace is over, and trainers have had SIGKILL
+    kLingering,   ///< only helpers are left, and may finish
+    kDismissing,  ///< helpers have had SIGTERM
+    kKilling,     ///< everything has had SIGKILL
+    kReporting,   ///< waiting for the verdict
     kBackingOff,
     kDone,
   };
 
-  /// How long helpers, such as a `tee` or multiprocessing's clean-up, may outlast their ranks.
-  static constexpr Duration kLinger = 100ms;
+  /// The least that survivors get: torchrun's default --monitor-interval.
+  static constexpr Duration kLeastWait = 100ms;
+  /// Between SIGTERM and SIGKILL, for helpers.
+  static constexpr Duration kHelperGrace = 5s;
   /// How long SIGKILL may take. Releasing a GPU or much memory takes seconds.
   static constexpr Duration kKillLimit = 10s;
+  /// A wrapper passes on its own copy of the terminal's Ctrl-C within this time.
+  static constexpr Duration kCopyWindow = 250ms;
+  /// When a wait is explained. Ranks often need seconds to exit, which is not worth a line.
+  static constexpr Duration kSayAfter = 1s;
+  static constexpr Duration kSayOfRanksAfter = 5s;
 
   /// Starts in kJoining: the first `Join` goes without saying.
   Supervisor(job::SupervisionSpec spec, TimePoint now);
@@ -107,36 +145,65 @@ class Supervisor {
 
   State state() const { return state_; }
 
+  bool has_attempt() const { return state_ == State::kRunning || ending(); }
+
+  /// Whether an attempt is on its way out.
+  bool ending() const { return state_ >= State::kFailing && state_ <= State::kKilling; }
+
  private:
+  /// What is known of the current attempt.
+  struct Attempt {
+    int running = 0;
+    bool ranks_met = false;
+    bool rank_done = false;
+    bool culprit_fell = false;    ///< so there is no need to wait for one to speak
+    bool stop_under_way = false;  ///< processes may be saving their work
+    Duration wait_left{};         ///< what survivors may get after the least wait
+  };
+
   void on(const event::Started& started);
+  void on(const event::RanksMet& met);
   void on(const event::RankExited& exited);
-  void on(const event::GroupsEmpty& empty);
+  void on(const event::Survivors& survivors);
+  void on(const event::TrainersGone& gone);
+  void on(const event::HelpersGone& gone);
   void on(const event::Cleared& cleared);
   void on(const event::Interrupted& interrupted);
+  void on(const event::Abandoned& abandoned);
   void on(const event::Alarmed& alarmed);
   void on(const event::Judged& judged);
   void on(const event::Suspended& suspended);
   void on(const event::Resumed& resumed);
   void on(const event::Tick& tick);
 
-  bool ranks_undisturbed() const {
-    return state_ == State::kRunning || state_ == State::kListening;
-  }
+  bool ranks_undisturbed() const { return state_ == State::kRunning || state_ == State::kFailing; }
+  /// Time stands still while the job is suspended.
+  TimePoint after(Duration wait) const { return suspended_at_.value_or(now_) + wait; }
+  bool is_second_ctrl_c(int signal);
   void enter(State state, std::optional<Duration> limit = std::nullopt);
+  void explain(Duration delay, action::SayWaiting what);
+  void explain_grace_once_ranks_are_gone();
   void start_exit_timer();
+  void on_state_expired();
+
+  // The steps of an attempt's end, in their order.
+  void await_survivors(bool culprit_fell);
   void stop(int signal);
+  void linger();
+  void dismiss();
   void kill();
   void exit(std::optional<Interruption> why);
 
   job::SupervisionSpec spec_;
   State state_ = State::kJoining;
-  int running_ = 0;
-  bool rank_done_ = false;
-  bool interrupted_by_user_ = false;
+  Attempt attempt_;
+  std::optional<TimePoint> first_ctrl_c_;
   std::optional<Interruption> late_;  ///< came after the result was handed in
   std::optional<TimePoint> job_deadline_;
   std::optional<TimePoint> state_deadline_;
   std::optional<TimePoint> exit_deadline_;
+  std::optional<TimePoint> explain_at_;
+  action::SayWaiting explanation_;
   std::optional<TimePoint> suspended_at_;
   TimePoint now_;
   std::vector<Action> actions_;

@@ -201,5 +201,5 @@ def test_the_liveness_port(launch):
     assert (reply.status, reply.read()) == (200, b"running\n")
     for connection in [probe, *idlers]:
         connection.close()
-    assert "HEALTH_CHECK_PORT" in launch.run("true", env=env, status=125).err
+    assert "HEALTH_CHECK_PORT" in launch.run("true", env=env).err
     job.signal(signal.SIGTERM).wait(143)

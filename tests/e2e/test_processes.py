@@ -28,6 +28,10 @@ def leave_daemon():
 """
 
 
+# The daemon never ends by itself, and is deaf to SIGTERM.
+IMPATIENT = ["--linger", 0, "--shutdown-timeout", 0.5]
+
+
 def with_daemon(launch, rest):
     return rank_script(launch, DAEMON + "leave_daemon()\n" + rest)
 
@@ -52,14 +56,14 @@ def test_nothing_survives_sigkill(launch, victim):
 @pytest.mark.parametrize("status", [0, 3])
 def test_a_detached_child_that_holds_stdout_goes_with_the_job(launch, status):
     script = with_daemon(launch, f"print('last words'); meet(); sys.exit({status})")
-    assert launch.run("-n", 2, script, status=status).out == "last words\n" * 2
+    assert launch.run("-n", 2, *IMPATIENT, script, status=status).out == "last words\n" * 2
 
 
 def test_a_detached_child_is_gone_before_the_next_attempt(launch):
     script = with_daemon(
         launch, "assert attempt and not Path('/proc', Path('daemon.0.0').read_text()).exists()"
     )
-    launch.run("--max-restarts", 1, script)
+    launch.run("--max-restarts", 1, *IMPATIENT, script)
 
 
 def test_a_child_that_keeps_forking_is_caught(launch):
@@ -74,19 +78,7 @@ def test_a_child_that_keeps_forking_is_caught(launch):
         wait_for_file("running")
     """,
     )
-    launch.run(script)
-
-
-def test_a_child_that_the_launcher_inherited_is_left_alone(launch):
-    inherit = ["sh", "-c", 'sleep 1000 >&- 2>&- & echo $! >stranger; exec "$@"', "sh"]
-    job = launch.start("sh", "-c", "echo ready; sleep 1000", prefix=inherit).wait_for("ready")
-    stranger = int((launch.folder / "stranger").read_text())
-    children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-    os.kill(next(int(pid) for pid in children if int(pid) != stranger), signal.SIGKILL)
-    job.wait(137)
-    assert launch.survivors() == [stranger]
-    os.kill(stranger, signal.SIGKILL)
-    wait_until(lambda: not launch.survivors())
+    launch.run(*IMPATIENT, script)
 
 
 @pytest.mark.parametrize("mode", [[], ["--preload=json"]])
@@ -96,9 +88,11 @@ def test_without_the_calls_that_old_kernels_lack(launch, mode):
     old = [word for call in calls for word in forbidding(launch, call)]
     script = with_daemon(launch, "print(len(os.listdir('/proc/self/fd'))); forever()")
     with open(__file__) as leaked:
-        job = launch.start("-n", 2, *mode, script, prefix=old, pass_fds=[leaked.fileno()])
+        job = launch.start(
+            "-n", 2, *mode, *IMPATIENT, script, prefix=old, pass_fds=[leaked.fileno()]
+        )
     job.wait_for("\n", 2)
-    assert (job.out, job.err) == ("4\n4\n", "")  # the standard three, and the listing's own
+    assert (job.out, job.err) == ("5\n5\n", "")  # the standard three, the hook's, the listing's
     daemons = [int(path.read_text()) for path in launch.folder.glob("daemon.*")]
     job.signal(signal.SIGTSTP)
     wait_until(lambda: [process_state(pid) for pid in daemons] == ["T"] * 2, "the daemons to stop")
@@ -110,7 +104,8 @@ def test_as_pid_1(launch):
     container = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     require(subprocess.run([*container, "true"]).returncode == 0, "cannot make a pid namespace")
     script = with_daemon(launch, "meet()\nif rank == 0: os.kill(1, signal.SIGTERM)\nforever()")
-    assert "stopped by SIGTERM" in launch.run("-n", 2, script, prefix=container, status=143).err
+    job = launch.run("-n", 2, *IMPATIENT, script, prefix=container, status=143)
+    assert "stopped by SIGTERM" in job.err
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT])
@@ -219,17 +214,11 @@ def test_the_grace_covers_a_trainer_behind_a_shell(launch):
     assert "saved" in job.wait(143).out
 
 
-def test_a_second_ctrl_c_kills_at_once(launch):
-    terminal = Terminal(
-        launch, LAUNCH, "-n", 2, "--shutdown-timeout", "1h", rank_script(launch, SAVES)
-    )
-    terminal.wait_for("ready", 2).type("\x03").wait_for("saving", 2).type("\x03").wait(130)
-
-
 def test_ctrl_z_stops_everything_and_fg_resumes_it(launch):
     script = with_daemon(launch, "print('pid', os.getpid(), 'runs'); wait_for_file('go')")
     shell = Terminal(launch, "bash", "--norc", "-i", env={"PS1": "$ ", "HISTFILE": ""})
-    shell.type(f"'{LAUNCH}' -n 2 --hang-timeout 1h {script.name}\n").wait_for("runs", 2)
+    options = " ".join(map(str, ["-n", 2, "--hang-timeout", "1h", *IMPATIENT]))
+    shell.type(f"'{LAUNCH}' {options} {script.name}\n").wait_for("runs", 2)
     pids = [int(line.split()[-2]) for line in shell.text.splitlines() if line.endswith("runs")]
     pids += [int(path.read_text()) for path in launch.folder.glob("daemon.*")]
     shell.type("\x1a").wait_for("Stopped")

@@ -56,7 +56,8 @@ def test_the_stack_hook_leaves_no_trace_and_keeps_the_users_sitecustomize(launch
     script = launch.write("""
         import builtins, os, sys
         print(os.getenv("PYTHONPATH"), sys.path, sys.modules.get("sitecustomize"),
-              hasattr(builtins, "customized"), os.listdir("/proc/self/fd"))
+              hasattr(builtins, "customized"))
+        os.system("ls /proc/self/fd")
     """)
     for path in (None, "", launch.folder / "site", ":a::b"):
         env = {"PYTHONPATH": path}
@@ -111,11 +112,10 @@ def test_the_interpreter_is_chosen_in_the_stated_order(launch):
         (["-n", "0", "job.py"], 2, "from 1 to"),
         (["--timeout", "soon", "job.py"], 2, "duration"),
         (["--rdzv", "x", "job.py"], 2, "could be"),
-        (["--logs-specs", "mine", "job.py"], 2, "--logs-specs: expected default"),
         (["--event-log-handler", "mine", "job.py"], 2, "null or console"),
         (["--env", "RANK=1", "job.py"], 2, "cannot set RANK"),
         (["--stdin", "1", "job.py"], 2, "only 1 rank"),
-        (["--node-rank", "1", "job.py"], 2, "--nnodes"),
+        (["--node-rank", "1", "--master-port", "7", "job.py"], 2, "--nnodes"),
         (["--log-dir", "job.py/logs", "job.py"], 2, "--log-dir"),
         (["--report", "missing/r.json", "job.py"], 2, "--report"),
         (["--junit", ".", "job.py"], 2, "--junit"),

@@ -182,3 +182,23 @@ def test_each_attempt_gets_an_empty_store(launch):
     """,
     )
     assert launch.run("--max-restarts", 1, script).out == "0\n0\n"
+
+
+def test_the_store_has_a_limit_and_says_so(launch):
+    script = launch.write("""
+        import os, socket, struct
+        place = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        field = lambda data: struct.pack("Q", len(data)) + data
+        hello = b"\\0" + struct.pack("I", 0x3C85F7CE)
+        greedy, other = socket.create_connection(place), socket.create_connection(place)
+        try:
+            greedy.sendall(hello)
+            for key in range(80):
+                greedy.sendall(b"\\1" + field(b"%d" % key) + field(bytes(8 << 20)))
+        except ConnectionError:
+            other.sendall(hello + b"\\7")
+            print(*struct.unpack("q", other.recv(8)))
+    """)
+    job = launch.run(script)
+    assert job.out == "63\n"
+    assert "its limit of 512 MiB" in job.err and "--store rank0" in job.err

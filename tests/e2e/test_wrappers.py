@@ -29,11 +29,13 @@ def test_the_culprit_is_found_when_tracebacks_go_to_stdout(launch):
     assert "rank 1 on" in job.err and "exited 1: ValueError: the cause" in job.err
 
 
-def test_a_failed_ranks_tee_is_not_told_to_stop(launch):
-    helper = "trap 'touch signalled' TERM; touch ready; while :; do sleep 0.01; done"
-    line = f"[ $RANK = 0 ] && exec sleep 1000; ({helper}) & until [ -e ready ]; do :; done; exit 3"
+def test_a_failed_ranks_helper_is_not_told_to_stop_with_the_others(launch):
+    helper = "touch ready; until [ -e stopped ]; do sleep 0.01; done; touch finished"
+    other = "trap 'touch stopped; exit' TERM; touch trapped; sleep 1000 & wait"
+    meet = "until [ -e ready ] && [ -e trapped ]; do :; done"
+    line = f"if [ $RANK = 0 ]; then {other}; fi; ({helper}) & {meet}; exit 3"
     launch.run("-n", 2, wrapper(launch, line), status=3)
-    assert not (launch.folder / "signalled").exists()
+    assert (launch.folder / "finished").exists()
 
 
 def test_sigusr1_reaches_the_handler_behind_a_shell(launch):

@@ -135,8 +135,7 @@ void evidence(std::string_view input) {
   supervise::read_error_file(input);
   const std::string shown = supervise::last_lines(input, 5);
   promise(printable(shown) == shown);
-  std::string output(input);
-  inspect::extract_faulthandler_dump(output);
+  inspect::parse_faulthandler_dump(input);
   inspect::parse_py_spy(input);
 }
 

@@ -19,18 +19,24 @@ def _leave_no_trace() -> None:
         os.environ["PYTHONPATH"] = ":".join(entry for entry in entries if entry != here)
 
 
-def _answer_on_stderr() -> None:
+def _answer_in_a_file() -> None:
     import faulthandler
 
     signals = __import__("_signal")
     number = signals.SIGRTMAX - 3
     # faulthandler puts this back at exit, when a late request must not kill the rank.
     signals.signal(number, signals.SIG_IGN)
+    # Not standard error, where the dump's many small writes would mix with those of other threads.
+    path = f"{os.path.dirname(__file__)}/stack.{os.getpid()}"
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError:
+        return  # training matters more than its stack
     # One thread only: reading the frames of others while they run can crash.
-    faulthandler.register(number, file=2, all_threads=False)
+    faulthandler.register(number, file=fd, all_threads=False)
 
 
 _leave_no_trace()
-_answer_on_stderr()
+_answer_in_a_file()
 # If the user has none, this raises the very ImportError that site expects.
 __import__("sitecustomize")

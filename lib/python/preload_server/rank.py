@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import hazards, renew
+from . import hazards, renew, stacks
 from .channel import Message
 from .loader import Loader
 from .reveal import Curtain, differences, set_variables, write_output
@@ -38,6 +38,7 @@ class Legacy:
     curtain: Curtain
     startup_output: dict[int, bytes]
     file_limits: tuple[int, int]
+    stack_files: str | None
 
 
 def unforeseen(setup: Setup, request: Message) -> dict[str, str | None]:
@@ -122,6 +123,8 @@ class Rank:
         die_with_parent(True)
         if os.getppid() != self._legacy.setup.launcher:
             raise SystemExit
+        if self._legacy.stack_files:
+            stacks.attach(self._legacy.stack_files)
         write_output(self._legacy.startup_output)
         atexit.register(self._before_exit)
         self._legacy.curtain.draw(self._too_late, self._start_over)

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from typing import NoReturn
 
-from . import hazards
+from . import hazards, stacks
 from .channel import Channel, Message
 from .discover import discover
 from .loader import Loader
@@ -51,18 +51,22 @@ def _remove_hook(setup: Setup, archive: int) -> None:
     os.close(archive)
 
 
-def _finish_startup(setup: Setup, inherited: hazards.Resources) -> set[str]:
-    """Runs what `site` would have run in our place. Returns the variables that this read."""
+def _finish_startup(setup: Setup, inherited: hazards.Resources) -> tuple[set[str], str | None]:
+    """Runs what `site` would have run in our place.
+
+    Returns the variables that this read, and where the stack hook would have its files.
+    """
     forbidden: list[str] = []
     watch = VariableWatch(setup.varying, setup.stand_ins, forbidden.append)
     with watch.watching():
         site.execsitecustomize()
         if site.ENABLE_USER_SITE:
             site.execusercustomize()
+    stack_files = stacks.detach()
     copied = "keeps a copy of os.environ" if watch.kept_a_copy() else None
     if fault := f"reads {forbidden[0]}" if forbidden else copied or inherited.fault():
         raise Refusal(f"Python's start-up (sitecustomize or a .pth file) {fault}")
-    return watch.read
+    return watch.read, stack_files
 
 
 @contextlib.contextmanager
@@ -183,10 +187,12 @@ def serve(launcher: int, archive: int, at_start: set[str]) -> None:
     try:
         setup = Setup.fetch(channel)
         _remove_hook(setup, archive)
-        read_at_start = _finish_startup(setup, hazards.Resources(owned={0, 1, 2, launcher}))
+        inherited = hazards.Resources(owned={0, 1, 2, launcher})
+        read_at_start, stack_files = _finish_startup(setup, inherited)
         output = {fd: os.pread(fd, os.fstat(fd).st_size, 0) for fd in (1, 2)}
         loader, curtain = _load(setup, channel, at_start)
-        legacy = Legacy(setup, loader, curtain, output, resource.getrlimit(resource.RLIMIT_NOFILE))
+        file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        legacy = Legacy(setup, loader, curtain, output, file_limits, stack_files)
         for name in _own_modules():
             del sys.modules[name]
         rank, gate, report = Server(channel, legacy, read_at_start).serve()

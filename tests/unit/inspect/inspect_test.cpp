@@ -49,11 +49,11 @@ TEST_CASE("a fresh heartbeat clears a rank, however odd its stack") {
   CHECK(diagnose(stacks).odd_rank == 1);
 }
 
-TEST_CASE("a dump is taken out of the output around it") {
-  std::string output =
-      "50%Stack (most recent call first):\n  File \"a \"b\".py\", line 3 in f\n  ...\nnext\n";
-  CHECK(extract_faulthandler_dump(output) == std::vector<Frame>{{"f", "a \"b\".py", 3}});
-  CHECK(output == "50%next\n");
+TEST_CASE("a dump is read as far as its lines are whole") {
+  const std::string dump =
+      "Stack (most recent call first):\n  File \"a \"b\".py\", line 3 in f\n  ...\n"
+      "  File \"c.py\", line 4 in ma";
+  CHECK(parse_faulthandler_dump(dump) == std::vector<Frame>{{"f", "a \"b\".py", 3}});
   CHECK(parse_py_spy("Permission denied").empty());
 }
 
@@ -81,11 +81,11 @@ TEST_CASE("the memory of a v2 cgroup is read along its path") {
   const std::string parent = os::make_unique_folder("/tmp/launch-test-").value();
   const std::string leaf = parent + "/leaf";
   os::make_folders(leaf);
-  os::write_file(leaf + "/memory.max", "max\n");
-  os::write_file(leaf + "/memory.events", "oom 5\noom_kill 2\noom_group_kill 0\n");
-  os::write_file(parent + "/memory.max", "1073741824\n");
-  os::write_file(parent + "/memory.current", "973742144\n");
-  os::write_file(parent + "/memory.stat", "anon 1\ninactive_file 300\nactive_file 20\n");
+  os::replace_file(leaf + "/memory.max", "max\n");
+  os::replace_file(leaf + "/memory.events", "oom 5\noom_kill 2\noom_group_kill 0\n");
+  os::replace_file(parent + "/memory.max", "1073741824\n");
+  os::replace_file(parent + "/memory.current", "973742144\n");
+  os::replace_file(parent + "/memory.stat", "anon 1\ninactive_file 300\nactive_file 20\n");
   const Memory memory({leaf, parent});
   CHECK(memory.kills() == 2);
   CHECK(memory.describe_limit() == "the cgroup's limit is 1 GiB");

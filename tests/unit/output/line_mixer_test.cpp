@@ -124,3 +124,17 @@ TEST_CASE("a tail keeps the end, and when it came") {
   err.append("error\n", 1000);
   CHECK(Tail::interleave(out, err).text().ends_with("x\nerror\nlast\n"));
 }
+
+TEST_CASE("a trickle of dots makes no other source wait") {
+  Rig rig;
+  const std::string lines = std::string(4999, 'x') + "\n";
+  std::size_t written = 0;
+  for (int step = 0; step < 1000; ++step) {
+    if (step % 10 == 0) rig.write(0, ".");
+    rig.write(1, lines);
+    written += lines.size();
+    REQUIRE_FALSE(rig.mixer.congested(1));
+    rig.pass(5ms);
+    REQUIRE(written < rig.out.size() + (1 << 20));
+  }
+}

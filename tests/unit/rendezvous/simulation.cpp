@@ -302,7 +302,7 @@ void Machine::stop_ranks(Duration delay, std::optional<int> status) {
 
 void Machine::end_ranks(int status) {
   if (!ranks_running || stopping) return;
-  member_.raise(world->attempt, status == 0 ? Alarm::kRankDone : Alarm::kStop);
+  member_.raise(world->attempt, status == 0 ? Alarm::kRankDone : Alarm::kFailure);
   stop_ranks({}, status);
 }
 
@@ -317,7 +317,8 @@ void Machine::signal(bool tells) {
 
 void Machine::alarm(int /*attempt*/, Alarm alarm) {
   if (alarm == Alarm::kKill) stop_ranks({}, {});
-  if (alarm != Alarm::kStop || std::exchange(stopping, true)) return;
+  const bool ends = alarm == Alarm::kStop || alarm == Alarm::kFailure;
+  if (!ends || std::exchange(stopping, true)) return;
   // Now and then ranks take longer to save than any heartbeat's limit.
   stop_ranks(simulation_.between(0s, simulation_.pick(4) == 0 ? 10s : 100ms), {});
 }

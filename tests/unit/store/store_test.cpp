@@ -94,3 +94,19 @@ TEST_CASE("a sum that overflows drops the client") {
   CHECK(rig.serve(1, Op::kAdd, {"n"}, INT64_MAX));
   CHECK_FALSE(rig.serve(1, Op::kAdd, {"n"}, 1));
 }
+
+TEST_CASE("the store is bounded, and what is removed makes room again") {
+  const auto grow = GENERATE(Op::kSet, Op::kAppend, Op::kQueuePush);
+  Table table([](ClientId, std::string_view) {}, 10'000);
+  const auto serve = [&](Op op, std::vector<std::string> strings) {
+    Request request{op, std::move(strings)};
+    return table.serve(1, request);
+  };
+  const std::string large(6000, 'x');
+  for (int round = 0; round < 1000; ++round) {
+    REQUIRE(serve(grow, {"a", large}));
+    REQUIRE(serve(grow == Op::kQueuePush ? Op::kQueuePop : Op::kDelete, {"a"}));
+  }
+  CHECK((serve(grow, {"a", large}) && !table.has_overflowed()));
+  CHECK((!serve(grow, {"b", large}) && table.has_overflowed()));
+}

@@ -147,3 +147,8 @@ TEST_CASE("silence becomes a hang") {
   spec.startup_timeout = 2min;
   CHECK(hang_due({start, start + 1s}, spec).time == start + 2min);
 }
+
+TEST_CASE("a survivor that ends by itself is not blamed for an error that it had lived with") {
+  CHECK(judge_one({raised(0, 1, 21), exited(1, 3, 20)}).root_cause->rank == 1);
+  CHECK(judge_one({raised(0, 19.5, 21), exited(1, 137, 20)}).root_cause->rank == 1);
+}

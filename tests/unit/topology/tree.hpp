@@ -16,7 +16,7 @@ class Tree {
 
   void write(const std::string& path, std::string_view text) const {
     launch::os::make_folders(launch::os::parent_path(root_ + path));
-    launch::os::write_file(root_ + path, text);
+    launch::os::replace_file(root_ + path, text);
   }
 
  private:

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "supervise/outcome.hpp"
+#include "supervise/trainers.hpp"
+
+namespace launch::agent {
+
+/// The processes of an attempt that is ending: ranks, trainers behind wrappers, and helpers. It
+/// finds, signals and names them, when the supervisor says so.
+class Leftovers {
+ public:
+  /// Gives our children that are no part of the attempt.
+  using Others = std::function<std::vector<pid_t>()>;
+
+  explicit Leftovers(Others others) : others_(std::move(others)) {}
+
+  /// Ranks are reported as such, and never among what was killed.
+  void add_rank(pid_t pid) { ranks_.insert(pid); }
+
+  /// Whether any process is connected to another over TCP.
+  bool any_connected() const;
+
+  /// Works out whom `signal` must reach, while the wrappers are still there to show it.
+  /// `signalled_ranks` have died of that signal already, so their sessions have had it.
+  void aim(int signal, const std::vector<pid_t>& running_ranks,
+           const std::vector<pid_t>& signalled_ranks, int store_port);
+  void signal_trainers(int signal) const;
+  /// Lets the wrappers that `signal_trainers` has paused go on, if their trainers have gone.
+  void resume_wrappers();
+  bool trainers_left() const;
+  void kill_trainers();
+
+  /// A dead rank's DataLoader workers keep its sockets open, and take 5 s to miss it.
+  void end_idle_workers() const;
+
+  bool helpers_left() const;
+  void dismiss_helpers();
+
+  /// Notes whom it kills. `sweep` finishes the work.
+  void kill_all();
+
+  /// Kills our children, whose own come to us as they die. Returns whether any is left.
+  bool sweep() const;
+
+  /// Kills what `sweep` spared too, and returns the processes that should have died long ago.
+  std::vector<pid_t> give_up() const;
+
+  /// As in "upload.sh (pid 12), sleep (pid 13)": the trainers if any is left, else the helpers.
+  std::string describe_awaited() const;
+
+  std::vector<supervise::KilledProcess> killed() const;
+
+ private:
+  std::vector<supervise::Process> list() const;
+  std::vector<supervise::Process> list_trainers() const;
+  void signal_groups(int signal, const std::set<pid_t>& except) const;
+  void note_killed(const supervise::Process& process, int signal);
+
+  Others others_;
+  std::set<pid_t> ranks_;
+  supervise::Reach reach_;
+  std::set<pid_t> signalled_sessions_;
+  std::map<pid_t, supervise::KilledProcess> killed_;
+};
+
+}  // namespace launch::agent

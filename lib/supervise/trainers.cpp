@@ -1,0 +1,129 @@
+#include "supervise/trainers.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace launch::supervise {
+namespace {
+
+using Processes = std::vector<const Process*>;
+using OnSignal = Process::OnSignal;
+
+bool is_python(const Process& process) {
+  const std::string& name = process.name;
+  return name.starts_with("python") || name.starts_with("pt_") || name.ends_with(".py");
+}
+
+class Family {
+ public:
+  explicit Family(const std::vector<Process>& processes) {
+    for (const auto& process : processes) {
+      by_pid_[process.pid] = &process;
+      children_[process.parent].push_back(&process);
+      if (process.input_pipe != 0) readers_[process.input_pipe].push_back(&process);
+    }
+  }
+
+  const Processes& children_of(const Process& process) { return children_[process.pid]; }
+
+  Processes ancestors_of(const Process& process) const {
+    Processes found;
+    for (auto up = by_pid_.find(process.parent);
+         up != by_pid_.end() && found.size() < by_pid_.size();
+         up = by_pid_.find(up->second->parent)) {
+      found.push_back(up->second);
+    }
+    return found;
+  }
+
+  /// Walks down from `top`, and returns the first process on each path that passes the test.
+  template <typename Test>
+  Processes topmost(const Process& top, const Test& test) {
+    Processes found;
+    for (Processes open{&top}; !open.empty();) {
+      const Process* process = open.back();
+      open.pop_back();
+      const Processes& below = children_of(*process);
+      if (test(*process)) {
+        found.push_back(process);
+      } else {
+        open.insert(open.end(), below.begin(), below.end());
+      }
+    }
+    return found;
+  }
+
+  /// Adds whatever passes the trainer's output on, as `tee` does. If that died first, the trainer
+  /// would die of its next print.
+  void add_readers(const Process& trainer, std::set<int>& readers) {
+    for (Processes open{&trainer}; !open.empty();) {
+      const Process* writer = open.back();
+      open.pop_back();
+      for (const auto pipe : writer->output_pipes) {
+        for (const Process* reader : readers_[pipe]) {
+          if (readers.insert(reader->pid).second) open.push_back(reader);
+        }
+      }
+    }
+  }
+
+ private:
+  std::map<int, const Process*> by_pid_;
+  std::map<int, Processes> children_;
+  std::map<std::uint64_t, Processes> readers_;
+};
+
+// Those that have joined the job, if any has. Otherwise those that the wrappers wait for, and of
+// these the likeliest: Python before other programs, and the attached before the detached.
+Processes trainers_of(const Process& rank, Family& family) {
+  Processes found = family.topmost(rank, [](const Process& one) { return one.uses_store; });
+  if (!found.empty()) return found;
+  found = family.topmost(
+      rank, [&](const Process& one) { return !one.wrapper || family.children_of(one).empty(); });
+  const auto likeness = [&](const Process* one) {
+    return std::pair(is_python(*one), one->session == rank.session);
+  };
+  std::pair best(false, false);
+  for (const Process* one : found) best = std::max(best, likeness(one));
+  std::erase_if(found, [&](const Process* one) { return likeness(one) != best; });
+  return found;
+}
+
+void add_trainer(const Process& trainer, const Process& rank, Family& family, Reach& reach) {
+  Processes handlers = family.ancestors_of(trainer);
+  std::erase_if(handlers, [&](const Process* one) {
+    return one->group != rank.group || one->on_signal != OnSignal::kCatches;
+  });
+  const bool saves = trainer.on_signal == OnSignal::kCatches;
+  // A wrapper with a handler may have shielded the trainer, so as to tell it in its own way.
+  if (saves || handlers.empty()) reach.groups.insert(trainer.group);
+  reach.trainers.insert(trainer.pid);
+  family.add_readers(trainer, reach.spared);
+  for (const Process* handler : handlers) {
+    // subprocess.run kills its child on any exception, such as KeyboardInterrupt.
+    if (saves && handler->wrapper && is_python(*handler)) reach.paused.insert(handler->pid);
+  }
+}
+
+}  // namespace
+
+Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int>& ranks) {
+  Reach reach{.groups = {ranks.begin(), ranks.end()}};
+  const std::set<int> running = reach.groups;
+  Family family(processes);
+  for (const auto& process : processes) {
+    if (!running.contains(process.pid)) continue;
+    for (const Process* trainer : trainers_of(process, family))
+      add_trainer(*trainer, process, family, reach);
+  }
+  for (const auto& process : processes) {
+    // coreutils' timeout would pass on two more copies, which interrupt a trainer that is saving.
+    const bool repeats = process.name == "timeout" && !family.children_of(process).empty();
+    if (repeats || process.on_signal == OnSignal::kIgnores) reach.spared.insert(process.pid);
+  }
+  for (const int pid : reach.trainers) reach.spared.erase(pid);
+  return reach;
+}
+
+}  // namespace launch::supervise
