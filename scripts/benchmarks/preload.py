@@ -15,7 +15,7 @@ from common import LAUNCH, TORCHRUN, print_table, pss_mib
 ROUNDS = 3
 
 JOB = """
-import os, signal, statistics, time
+import os, statistics, time
 import torch
 import torch.distributed as dist
 
@@ -36,7 +36,8 @@ optimizer = torch.optim.SGD(model.parameters(), 0.01)
 step()
 say("first", time.monotonic(), os.getpid())
 say("step", statistics.median(step() for _ in range(100)), os.getpid())
-signal.pause()
+while True:
+    step()
 """
 
 
@@ -60,8 +61,10 @@ def read_attempt(output: IO[str], ranks: int) -> tuple[float, float, list[int]]:
 
 
 def measure(launcher: list[str], ranks: int, script: Path) -> Result:
-    # Without a fresh store, torchrun's gloo ranks fail to find each other after a restart.
-    env = {**os.environ, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    if launcher == TORCHRUN:
+        # Without a fresh store, its gloo ranks fail to find each other after a restart.
+        env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     options = [f"--nproc-per-node={ranks}", "--max-restarts=1", "--local-addr=127.0.0.1"]
     began = time.monotonic()
     with subprocess.Popen(
@@ -86,6 +89,7 @@ def measure(launcher: list[str], ranks: int, script: Path) -> Result:
 
 def main() -> None:
     launchers = {"torchrun": TORCHRUN, "launch": LAUNCH, "launch --preload": [*LAUNCH, "--preload"]}
+    launchers["the same, with --linger 0"] = [*LAUNCH, "--preload", "--linger", "0"]
     cores = len(os.sched_getaffinity(0))
     rows = []
     with tempfile.TemporaryDirectory() as folder:

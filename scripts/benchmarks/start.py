@@ -75,21 +75,19 @@ def show_start() -> None:
 
 
 def show_memory_and_restarts() -> None:
-    memory = [own_memory(LAUNCH, 2), own_memory(TORCHRUN, 1)]
-    gaps = [
-        *medians({"": partial(restart_gap, LAUNCH)}, 15).values(),
-        *medians({"": partial(restart_gap, TORCHRUN)}, 3).values(),
-    ]
+    ours, theirs = own_memory(LAUNCH, 2), own_memory(TORCHRUN, 1)
     print_table(
-        "With 8 ranks",
-        ["", "launch", "torchrun", "ratio"],
-        [
-            [title, f"{ours:.1f} {unit}", f"{theirs:.1f} {unit}", f"1/{theirs / ours:.0f}"]
-            for title, unit, (ours, theirs) in [
-                ("the launcher's memory (PSS)", "MiB", memory),
-                ("a rank's death to the last new rank", "ms", gaps),
-            ]
-        ],
+        "The launcher's memory (PSS), with 8 ranks",
+        ["launch", "torchrun", "ratio"],
+        [[f"{ours:.1f} MiB", f"{theirs:.1f} MiB", f"1/{theirs / ours:.0f}"]],
+    )
+    ways = {"launch": LAUNCH, "launch --linger 0": [*LAUNCH, "--linger", "0"]}
+    gaps = medians({name: partial(restart_gap, argv) for name, argv in ways.items()}, 15)
+    gaps |= medians({"torchrun": partial(restart_gap, TORCHRUN)}, 3)
+    print_table(
+        "A rank's death to the last new rank, of 8 that have no connections",
+        list(gaps),
+        [[f"{gap:.1f} ms ({gap / gaps['torchrun']:.2f}x)" for gap in gaps.values()]],
     )
 
 
