@@ -47,9 +47,14 @@ def _ctrl_c_deferred() -> Iterator[None]:
 class ProcessContext(Generic[T]):
     """The ranks of one `spawn`. Leaving a `with` block stops any that still run."""
 
+    _launcher: subprocess.Popen[bytes] | None = None
+
     def __init__(
         self,
+        fn: Callable[..., T],
+        args: Sequence[object],
         nprocs: int | str,
+        daemon: bool,
         options: Mapping[str, object],
     ) -> None:
         self._command = Command(nprocs, options)
@@ -58,9 +63,14 @@ class ProcessContext(Generic[T]):
         self._mail: dict[int, tuple[int, int, Any]] = {}  # by index: pid, kind and value
         self._failure: Exception | None = None
         self._finished = False
-        self._sent: object = None
+        self._sent: object = (fn, args)  # a lock or a shared array ends with its object
         self._owned = contextlib.ExitStack()
-        self._launcher: subprocess.Popen[bytes] | None = None
+        try:
+            self._start(fn, args, daemon)
+        except BaseException:
+            self._stop()
+            self._owned.close()
+            raise
 
     def pids(self) -> list[int]:
         """The ranks' process ids by index, once all are running. A restart changes them."""
@@ -115,8 +125,6 @@ class ProcessContext(Generic[T]):
         self._stop()
 
     def _start(self, fn: Callable[..., T], args: Sequence[object], daemon: bool) -> None:
-        """Whatever this raises, `_stop` ends and reaps all that it has started."""
-        self._sent = (fn, args)  # a lock or a shared array ends with its object
         command = self._command
         on_disk = command.options.get("payload_via") == "file"
         with contextlib.ExitStack() as theirs:
@@ -153,7 +161,6 @@ class ProcessContext(Generic[T]):
 
     def _stop(self) -> None:
         if self._launcher is None:
-            self._owned.close()
             return
         try:
             self.terminate()

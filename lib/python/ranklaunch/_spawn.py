@@ -70,9 +70,10 @@ def start_processes(
     from ._context import ProcessContext
 
     _check_start_method(start_method)
-    context: ProcessContext[Any] = ProcessContext(nprocs, options)
+    # In two steps, so that a KeyboardInterrupt can never come between the job and our hold on it.
+    context: ProcessContext[Any] = ProcessContext.__new__(ProcessContext)
     try:
-        context._start(fn, tuple(args), daemon)
+        ProcessContext.__init__(context, fn, tuple(args), nprocs, daemon, options)
         return context.results() if join else context
     except BaseException:
         context._stop()
