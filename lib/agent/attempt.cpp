@@ -51,16 +51,18 @@ void Attempt::start() {
       plan::make_plan(setup.spec, setup.command, setup.placement, membership_, setup.env,
                       [this](int local_rank) { return file_variables(local_rank); });
   std::vector<output::WriteEnds> ends(ranks_.size());
-  std::vector<os::Launch> launches;
+  const auto launch_of = [&](int local_rank, bool hooked) {
+    os::Launch launch =
+        prepare(plan.ranks.at(local_rank), ranks_.at(local_rank), ends.at(local_rank), hooked);
+    launch.argv = plan.argv(local_rank);
+    return launch;
+  };
+  const int count = static_cast<int>(ranks_.size());
   std::optional<std::vector<pid_t>> forked;
-  if (with_.preload != nullptr) {
-    for (std::size_t i = 0; i < ranks_.size(); ++i)
-      launches.push_back(prepare(plan.ranks[i], ranks_[i], ends[i], false));
-    forked = with_.preload->fork_ranks(launches);
-  }
-  for (std::size_t i = 0; i < ranks_.size(); ++i) {
-    adopt(ranks_[i],
-          forked ? forked->at(i) : os::spawn(prepare(plan.ranks[i], ranks_[i], ends[i], true)));
+  if (with_.preload != nullptr)
+    forked = with_.preload->fork_ranks(count, [&](int i) { return launch_of(i, false); });
+  for (int i = 0; i < count; ++i) {
+    adopt(ranks_[i], forked ? forked->at(i) : os::spawn(launch_of(i, true)));
     ends[i] = {};
   }
   // After the ranks, which need not wait for it.
@@ -97,7 +99,6 @@ os::Launch Attempt::prepare(plan::RankPlan& plan, Rank& rank, output::WriteEnds&
   }
   if (hooked && with_.hook != nullptr) with_.hook->add_to(plan.env, setup.env);
   return {.path = setup.command.path,
-          .argv = plan.argv,
           .env = plan::merge_environment(setup.env, plan.env),
           .stdin_fd = setup.spec.output.stdin_rank == plan.rank ? STDIN_FILENO : no_input_.get(),
           .stdout_fd = ends.out.get(),

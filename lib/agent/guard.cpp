@@ -20,9 +20,11 @@
 namespace launch::agent {
 namespace {
 
+// It waits for a busy keeper. Meanwhile the kernel keeps one of each signal for us, so none is
+// lost.
 void pass_on(const os::Fd& socket, int signal) {
   const auto byte = static_cast<unsigned char>(signal);
-  ::send(socket.get(), &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+  ::send(socket.get(), &byte, 1, MSG_NOSIGNAL);
 }
 
 // Returns once we are continued.

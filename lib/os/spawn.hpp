@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Launch {
   std::vector<int> cpus;       ///< empty leaves the affinity as it is
   bool cpus_required = false;  ///< fail, rather than run unbound, where affinity is forbidden
 };
+
+/// Makes them one at a time, so that many ranks do not each hold a copy of a long command line.
+using LaunchOf = std::function<Launch(int local_rank)>;
 
 /// Starts a process as the leader of a new session, with no blocked signals and our inherited
 /// descriptor limit, to be killed if the calling thread dies. Returns once it has run exec.

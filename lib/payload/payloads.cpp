@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -92,12 +93,12 @@ os::Fd open_source(const job::PayloadSource& source) {
   return input;
 }
 
-// The first reader would take all of it, and leave the second empty.
-bool same_pipe(int first, int second) {
-  struct stat one{};
-  struct stat other{};
-  return ::fstat(first, &one) == 0 && ::fstat(second, &other) == 0 && S_ISFIFO(one.st_mode) &&
-         one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+using PipeId = std::pair<dev_t, ino_t>;
+
+std::optional<PipeId> pipe_id(const os::Fd& input) {
+  struct stat info{};
+  if (::fstat(input.get(), &info) != 0 || !S_ISFIFO(info.st_mode)) return std::nullopt;
+  return PipeId{info.st_dev, info.st_ino};
 }
 
 }  // namespace
@@ -109,12 +110,13 @@ void Payloads::load(const std::vector<job::PayloadSource>& sources, int interrup
                     const std::function<void()>& on_interrupt) {
   // A slip in the last name should not cost the time of reading the first.
   std::vector<os::Fd> inputs;
+  std::map<PipeId, std::string> readers;
   for (const auto& source : sources) {
-    inputs.push_back(open_source(source));
-    for (std::size_t i = 0; i + 1 < inputs.size(); ++i) {
-      if (!same_pipe(inputs[i].get(), inputs.back().get())) continue;
+    const auto pipe = pipe_id(inputs.emplace_back(open_source(source)));
+    // The first reader would take all of it, and leave the second empty.
+    if (pipe && !readers.emplace(*pipe, source.name).second) {
       throw usage_error("payloads {} and {} both read the same pipe; give each its own",
-                        sources[i].name, source.name);
+                        readers.at(*pipe), source.name);
     }
   }
   for (std::size_t i = 0; i < sources.size(); ++i) {

@@ -57,11 +57,12 @@ std::vector<std::string> argv_of(const job::JobSpec& spec, const job::Command& c
 Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
                const job::Membership& membership, const Environment& inherited,
                const FileVariables& files) {
-  Plan plan{.reasons = placement.reasons, .warnings = placement.warnings};
+  Plan plan{.argv = [spec, command](int local_rank) { return argv_of(spec, command, local_rank); },
+            .reasons = placement.reasons,
+            .warnings = placement.warnings};
   for (const auto& seat : placement.seats) {
     RankPlan rank{.rank = membership.first_rank + static_cast<int>(plan.ranks.size()),
-                  .seat = seat,
-                  .argv = argv_of(spec, command, seat.local_rank)};
+                  .seat = seat};
     rank.env = torchrun_variables(spec, membership, placement, rank);
     Environment users;
     for (const auto& [name, value] : spec.env) {

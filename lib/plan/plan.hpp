@@ -16,7 +16,6 @@ namespace launch::plan {
 struct RankPlan {
   int rank = 0;
   Seat seat;
-  std::vector<std::string> argv;
   Environment env;  ///< all that the launcher sets, the seat's variables included
 };
 
@@ -28,6 +27,8 @@ struct Preloading {
 /// One attempt on this node. `--dry-run` prints this very value, and the agent carries it out.
 struct Plan {
   std::vector<RankPlan> ranks;
+  /// A rank's command line. It is made when needed, since it can take a megabyte for each rank.
+  std::function<std::vector<std::string>(int local_rank)> argv;
   std::vector<std::string> reasons;
   std::vector<std::string> warnings;
   std::optional<Preloading> preload;  ///< a dry run's forecast; `reasons` has it in words

@@ -109,7 +109,8 @@ std::string render_table(const Plan& plan) {
   for (const auto& reason : plan.reasons) text += wrap(one_line(reason));
   if (!plan.ranks.empty()) {
     const auto& first = plan.ranks.front();
-    text += wrap(sformat("rank {} runs: {}", first.rank, command_line(first.argv)));
+    text += wrap(
+        sformat("rank {} runs: {}", first.rank, command_line(plan.argv(first.seat.local_rank))));
   }
   for (const auto& warning : plan.warnings) text += wrap("warning: " + one_line(warning));
   return text;
@@ -121,7 +122,7 @@ std::string render_json(const Plan& plan) {
   for (const auto& rank : plan.ranks) {
     ranks.push_back({{"rank", rank.rank},
                      {"local_rank", rank.seat.local_rank},
-                     {"argv", rank.argv},
+                     {"argv", plan.argv(rank.seat.local_rank)},
                      {"env", rank.env},
                      {"threads", rank.seat.threads},
                      {"cpus", rank.seat.cpus},

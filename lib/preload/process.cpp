@@ -105,13 +105,14 @@ void Process::expect_word_within(Duration patience) {
   });
 }
 
-std::vector<pid_t> Process::fork(const std::vector<const os::Launch*>& launches, int gate) {
+std::vector<pid_t> Process::fork(const os::LaunchOf& launch_of, int gate) {
   if (!ask(Message("batch"), {gate})) return {};
   std::vector<pid_t> pids;
-  for (const os::Launch* launch : launches) {
-    std::vector<int> fds{launch->stdin_fd, launch->stdout_fd, launch->stderr_fd};
-    fds.insert(fds.end(), launch->kept_fds.begin(), launch->kept_fds.end());
-    const auto reply = ask(describe(*launch), fds);
+  for (const int local_rank : setup_.shape.ranks) {
+    const os::Launch launch = launch_of(local_rank);
+    std::vector<int> fds{launch.stdin_fd, launch.stdout_fd, launch.stderr_fd};
+    fds.insert(fds.end(), launch.kept_fds.begin(), launch.kept_fds.end());
+    const auto reply = ask(describe(launch), fds);
     if (!reply) return {};
     pids.push_back(static_cast<pid_t>(parse_integer(reply->get("pid")).value()));
   }

@@ -40,7 +40,7 @@ class Process {
 
   /// The pids of new children of ours, which run the program once each has read a byte from
   /// `gate`, and exit at its end. Valid only if the state is still kReady afterwards.
-  std::vector<pid_t> fork(const std::vector<const os::Launch*>& launches, int gate);
+  std::vector<pid_t> fork(const os::LaunchOf& launch_of, int gate);
 
  private:
   Process(os::Loop& loop, const Setup& setup, os::Callback on_change,

@@ -110,13 +110,13 @@ class Server::Impl {
     soon_.start(0s, [this] { review(); });
   }
 
-  std::optional<std::vector<pid_t>> fork_ranks(const std::vector<os::Launch>& launches) {
+  std::optional<std::vector<pid_t>> fork_ranks(int count, const os::LaunchOf& launch_of) {
     // No rank passes the gate until all are there, so that a failure leaves none half started.
     const os::Pipe gate = os::make_pipe();
-    std::vector<pid_t> pids(launches.size());
+    std::vector<pid_t> pids(count);
     bool forked = servers_.refusal().empty();
     for (auto& member : servers_.members()) {
-      forked = fork_share(member, launches, gate.read.get(), pids);
+      forked = fork_share(member, launch_of, gate.read.get(), pids);
       if (!forked) break;
     }
     if (!forked) {
@@ -125,7 +125,7 @@ class Server::Impl {
                                                        : servers_.refusal()));
       return std::nullopt;
     }
-    os::write_all(gate.write.get(), std::string(launches.size(), '.'));
+    os::write_all(gate.write.get(), std::string(count, '.'));
     losses_ = 0;
     return pids;
   }
@@ -145,19 +145,17 @@ class Server::Impl {
   }
 
  private:
-  bool fork_share(Servers::Member& member, const std::vector<os::Launch>& launches, int gate,
+  bool fork_share(Servers::Member& member, const os::LaunchOf& launch_of, int gate,
                   std::vector<pid_t>& pids) {
     if (!member.process || member.process->state() != State::kReady) return false;
     const auto& ranks = member.setup.shape.ranks;
-    std::vector<const os::Launch*> share;
     for (const int rank : ranks) {
-      share.push_back(&launches.at(rank));
-      if (auto reason = misfit(member.setup, launches[rank]); !reason.empty()) {
+      if (auto reason = misfit(member.setup, launch_of(rank)); !reason.empty()) {
         servers_.give_up(std::move(reason));
         return false;
       }
     }
-    const auto forked = member.process->fork(share, gate);
+    const auto forked = member.process->fork(launch_of, gate);
     if (member.process->state() != State::kReady) return false;
     for (std::size_t i = 0; i < ranks.size(); ++i) pids[ranks[i]] = forked[i];
     return true;
@@ -211,8 +209,8 @@ void Server::when_ready(os::Callback ready) {
   impl_->when_ready(std::move(ready));
 }
 
-std::optional<std::vector<pid_t>> Server::fork_ranks(const std::vector<os::Launch>& launches) {
-  return impl_->fork_ranks(launches);
+std::optional<std::vector<pid_t>> Server::fork_ranks(int count, const os::LaunchOf& launch_of) {
+  return impl_->fork_ranks(count, launch_of);
 }
 
 std::vector<pid_t> Server::pids() const {

@@ -42,7 +42,7 @@ class Server {
   /// Makes each launch an unreaped child of this process that leads its own session, as
   /// `os::spawn` would. Blocks for a short, bounded time. If it returns nothing, no rank of the
   /// batch has run, the reason has been said, and the caller starts them the plain way.
-  std::optional<std::vector<pid_t>> fork_ranks(const std::vector<os::Launch>& launches);
+  std::optional<std::vector<pid_t>> fork_ranks(int count, const os::LaunchOf& launch_of);
 
   /// Children of this process that must outlive an attempt.
   std::vector<pid_t> pids() const;

@@ -295,3 +295,36 @@ def test_the_health_check_runs_before_each_attempt(launch):
     )
     assert job.out == "ran\nran\n"
     assert "GPU fell off\n" in job.err and "the health check exited 9" in job.err
+
+
+def test_a_stop_is_not_lost_in_a_flood_of_signals_to_a_busy_launcher(launch):
+    job = launch.start("--no-python", "sh", "-c", "echo $PPID; exec sleep 1000").wait_for("\n")
+    keeper = int(job.out)
+    os.kill(keeper, signal.SIGSTOP)
+
+    def flood():
+        """Each that the guard takes goes into a socket, which holds a few hundred."""
+        job.signal(signal.SIGWINCH)
+        sent.append(None)
+        return len(sent) > 600
+
+    sent = []
+    wait_until(flood)
+    job.signal(signal.SIGTERM)
+    os.kill(keeper, signal.SIGCONT)
+    job.wait(143)
+
+
+@pytest.mark.parametrize("options", [[], ["--preload"]])
+def test_a_long_command_line_is_not_kept_for_each_rank(launch, options):
+    script = launch.write("""
+        import os, pathlib, re
+        status = pathlib.Path(f"/proc/{os.getppid()}/status").read_text()
+        print(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
+    """)
+    shards = [f"shard-{i:08d}.tar" for i in range(50_000)]
+    few, many = (
+        max(map(int, launch.run("-n", count, *options, script, *shards).out.split()))
+        for count in (2, 16)
+    )
+    assert many < 1.5 * few

@@ -11,8 +11,10 @@ namespace {
 plan::Plan plan_for(const PlacementSpec& spec, const Machine& machine,
                     const std::vector<std::string>& argv = {"./train", "a b"}) {
   const auto placement = plan::place(spec, machine, {});
-  plan::Plan plan{.reasons = placement.reasons, .warnings = placement.warnings};
-  for (const auto& seat : placement.seats) plan.ranks.push_back({seat.local_rank, seat, argv});
+  plan::Plan plan{.argv = [argv](int) { return argv; },
+                  .reasons = placement.reasons,
+                  .warnings = placement.warnings};
+  for (const auto& seat : placement.seats) plan.ranks.push_back({seat.local_rank, seat});
   return plan;
 }
 
