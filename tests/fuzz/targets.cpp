@@ -71,11 +71,14 @@ void frames(std::string_view input) {
   }
 }
 
+// The first byte says which kind of message the rest is.
 void messages(std::string_view input) {
-  feed([](std::string_view bytes) { rpc::unpack<rendezvous::ToCoordinator>(bytes); }, input);
-  feed([](std::string_view bytes) { rpc::unpack<rendezvous::ToMember>(bytes); }, input);
-  feed([](std::string_view bytes) { rpc::unpack<inspect::Question>(bytes); }, input);
-  supervise::decode_verdict(input);
+  const std::string_view body = input.substr(std::min<std::size_t>(1, input.size()));
+  if (input.starts_with('c')) rpc::unpack<rendezvous::ToCoordinator>(body);
+  if (input.starts_with('m')) rpc::unpack<rendezvous::ToMember>(body);
+  if (input.starts_with('q')) rpc::unpack<inspect::Question>(body);
+  if (input.starts_with('r')) supervise::decode_node_result(body);
+  if (input.starts_with('v')) supervise::decode_verdict(body);
 }
 
 void hosts(std::string_view input) {
