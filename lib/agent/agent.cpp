@@ -324,9 +324,7 @@ class Agent final : public inspect::Subject {
     if (supervise::is_impatient(note.why.cause)) ending_.hurry();
     attempt_->note(note.why);
   }
-  void perform(const action::Forward& forward) {
-    tell_others([this, forward] { inspector_.forward(forward.why); });
-  }
+  void perform(const action::Forward& forward) { cluster_->tell(forward.why); }
 
   // A scheduler's signal is on its way to the other nodes too, and ours must not overtake it.
   void tell_others(os::Callback tell) {
@@ -417,7 +415,7 @@ class Agent final : public inspect::Subject {
       log::debug("cannot tell the other nodes: {}", error.what());
     }
     if (!cluster_) return ending_.flush();
-    if (exit.why) cluster_->excuse(Error(exit.why->exit_code, exit.why->message));
+    if (exit.why) cluster_->excuse(*exit.why);
     cluster_->leave([this] { ending_.flush(); });
   }
 

@@ -13,17 +13,21 @@
 
 namespace launch::agent {
 
+void check_log_dir(const job::OutputSpec& spec) {
+  if (!spec.log_dir || spec.log_dir == output::kNoLogs) return;
+  // It may be shared; the job's folder in it is private.
+  int error = os::make_folders(*spec.log_dir, 0777);
+  if (error == 0 && ::access((*spec.log_dir + "/.").c_str(), W_OK) != 0) error = errno;
+  if (error != 0)
+    throw usage_error("--log-dir {}: cannot write there: {}", *spec.log_dir, errno_text(error));
+}
+
 LogFolders::LogFolders(const job::OutputSpec& spec, std::string run_folder)
     : run_folder_(std::move(run_folder)) {
   if (spec.log_dir == output::kNoLogs) {
     discards_errors_ = true;
   } else if (spec.log_dir) {
     root_ = os::absolute_path(*spec.log_dir);
-    int error =
-        os::make_folders(root_, 0777);  // it may be shared; the job's folder in it is private
-    if (error == 0 && ::access((root_ + "/.").c_str(), W_OK) != 0) error = errno;
-    if (error != 0)
-      throw usage_error("--log-dir {}: cannot write there: {}", *spec.log_dir, errno_text(error));
   } else if (spec.tee.any() || spec.redirects.any()) {
     // Temporary logs go with the job, unless they hold something that the console does not show.
     lasting_ = spec.redirects.any() || spec.local_ranks_filter || !spec.stdout_filters.empty() ||

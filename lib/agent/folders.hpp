@@ -8,10 +8,12 @@
 
 namespace launch::agent {
 
+/// Makes --log-dir. Throws Error if it cannot be written.
+void check_log_dir(const job::OutputSpec& spec);
+
 /// torchrun's layout: `<log dir>/<run id>_<random>/attempt_<n>/<local rank>/`.
 class LogFolders {
  public:
-  /// Throws Error if --log-dir cannot be written.
   LogFolders(const job::OutputSpec& spec, std::string run_folder);
 
   /// Makes the attempt's folder, if the job keeps logs.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/agent.hpp"
+#include "agent/folders.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
@@ -47,15 +48,20 @@ int reporting_errors(Publisher& publisher, const Work& work) {
   }
 }
 
-Setup set_up_or_excuse(const job::JobSpec& spec, const Environment& env) {
-  try {
-    Setup setup = make_setup(spec, env);
-    claim_descriptors(setup);
-    return setup;
-  } catch (const Error& error) {
-    rendezvous::excuse_absence(spec, env, error);
-    throw;
-  }
+// The other nodes would wait in vain for one that cannot start, so they are told why.
+template <typename Work>
+auto excusing_errors(const job::JobSpec& spec, const Environment& env, const Work& work) try {
+  return work();
+} catch (const Error& error) {
+  rendezvous::excuse_absence(spec, env, error);
+  throw;
+}
+
+Setup set_up(const job::JobSpec& spec, const Environment& env) {
+  Setup setup = make_setup(spec, env);
+  claim_descriptors(setup);
+  check_log_dir(spec.output);
+  return setup;
 }
 
 }  // namespace
@@ -63,14 +69,14 @@ Setup set_up_or_excuse(const job::JobSpec& spec, const Environment& env) {
 int run(const job::JobSpec& spec, const Environment& env) {
   for (const auto& warning : spec.warnings) log::say_line(warning);
   if (spec.dry_run) return show_plan(spec, env);
-  Publisher publisher(spec, env);
+  Publisher publisher = excusing_errors(spec, env, [&] { return Publisher(spec, env); });
   return reporting_errors(publisher, [&] {
     os::hide_inherited_descriptors();
     os::open_procfs_to_user();
-    const Setup setup = set_up_or_excuse(spec, env);
+    const Setup setup = excusing_errors(spec, env, [&] { return set_up(spec, env); });
     for (const auto& warning : setup.placement.warnings) log::say_line(warning);
     const sigset_t signals = take_over_signals(spec.supervision);
-    os::RunFolder folder(env);
+    os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     return guard(signals, [&](Lifeline& lifeline) {
       const int status =
           reporting_errors(publisher, [&] { return keep_job(setup, lifeline, folder, publisher); });

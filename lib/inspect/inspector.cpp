@@ -91,11 +91,6 @@ void Inspector::answer_for_job(const std::string& question, const Reply& reply) 
   if (asked.kind == Kind::kStatus) return gather<RankStatus>(asked, kAnswerLimit, pass_on);
   if (asked.kind == Kind::kStacks) return gather<RankStack>(asked, kStacksLimit, pass_on);
   if (asked.kind == Kind::kSignal) return gather<int>(asked, kAnswerLimit, pass_on);
-  // A node whose own ranks are done can still restart the others.
-  if (asked.kind == Kind::kInterrupt && subject_.phase() == "finished") {
-    subject_.ask_others(question, kAnswerLimit, [](const auto&) {});
-    return reply("");
-  }
   answer(question, reply);
 }
 
@@ -124,17 +119,8 @@ void Inspector::answer(const std::string& question, const Reply& reply) {
       return reply(rpc::pack(silence()));
     case Kind::kInterrupt:
       reply("");
-      if (subject_.phase() == "finished") return;
       return subject_.interrupt({asked.cause, asked.exit_code, asked.message}, SIGTERM);
   }
-}
-
-void Inspector::forward(const supervise::Interruption& why) {
-  const Question question{.kind = Kind::kInterrupt,
-                          .cause = why.cause,
-                          .exit_code = why.exit_code,
-                          .message = why.message};
-  subject_.ask_others(rpc::pack(question), kAnswerLimit, [](const auto&) {});
 }
 
 void Inspector::measure_ranks(const Reply& reply) {

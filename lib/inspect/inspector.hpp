@@ -40,9 +40,6 @@ class Inspector {
   /// Answers for this node alone.
   void answer(const std::string& question, const Reply& reply);
 
-  /// Has the other launchers stop their ranks for this reason.
-  void forward(const supervise::Interruption& why);
-
  private:
   void answer_for_job(const std::string& question, const Reply& reply);
   template <typename Item>

@@ -20,17 +20,6 @@ constexpr Duration kGrowthWindow = 1s;
 // Beyond this, sending every rank to every node would cost the square of the job's size.
 constexpr std::size_t kRanksSentToAll = 256;
 
-/// Whether it is one node's trouble, rather than a reason to end the job.
-bool is_personal(const supervise::Interruption& interruption) {
-  return interruption.cause == Cause::kSignal || interruption.cause == Cause::kLauncherError ||
-         interruption.cause == Cause::kConsoleClosed;
-}
-
-/// SIGKILL is no request to end the job: the node is lost, and merely got to say so.
-bool was_killed(const supervise::Interruption& interruption) {
-  return interruption.exit_code == exit_status::of_signal(SIGKILL);
-}
-
 /// The verdict with no ranks but those from `first` to before `last`, and the one to blame.
 std::string excerpt(const supervise::Verdict& bare, const std::vector<supervise::RankResult>& ranks,
                     int first, int last) {
@@ -96,9 +85,10 @@ void Coordinator::interrupt(supervise::Interruption interruption) {
   results_.push_back({.attempt = attempt_, .interruptions = {std::move(interruption)}});
 }
 
-bool Coordinator::leaves_alone(Link link, const supervise::Interruption& trouble) const {
-  if (!settings_.uses_etcd() && link == roster_.own()) return false;
-  return was_killed(trouble) || settings_.elastic() || roster_.size() > settings_.min_nodes;
+void Coordinator::stop_ranks_for(const supervise::Interruption& why) {
+  // To the other ranks, those of a launcher that was killed are peers that died.
+  if (why.exit_code == exit_status::of_signal(SIGKILL)) return raise(Alarm::kFailure);
+  if (!stop_at_) stop_at_ = now_ + (why.cause == Cause::kSignal ? settings_.signal_skew : 0s);
 }
 
 void Coordinator::on(Link link, const Finished& finished) {
@@ -106,19 +96,18 @@ void Coordinator::on(Link link, const Finished& finished) {
   auto result = supervise::decode_node_result(finished.result);
   if (result.attempt != attempt_) return;
   const auto& causes = result.interruptions;
-  const auto trouble = std::find_if(causes.begin(), causes.end(), is_personal);
-  if (!causes.empty() && was_killed(causes.front())) {
-    raise(Alarm::kFailure, link);
-  } else if (!causes.empty() && !stop_at_) {
-    stop_at_ = now_ + (causes.front().cause == Cause::kSignal ? settings_.signal_skew : 0s);
-  }
-  if (trouble != causes.end() && leaves_alone(link, *trouble)) {
-    const auto own = supervise::judge({result}, settings_.restarts, record_.ledger);
-    dismiss(link, Judged{supervise::encode(own)});
-    return part(link, own.exit_code, sformat("left: {}", trouble->message));
-  }
+  if (!causes.empty()) stop_ranks_for(causes.front());
+  // A request to end the job holds, even if its node was killed while it stopped its ranks.
+  const auto ends_job = [&](const auto& cause) {
+    return cause.cause == Cause::kStopRequest ||
+           (supervise::concerns_one_node(cause) && !leaves_alone(link, cause));
+  };
+  const auto trouble = std::find_if(causes.begin(), causes.end(), supervise::concerns_one_node);
+  if (trouble != causes.end() && std::none_of(causes.begin(), causes.end(), ends_job))
+    return let_go(link, result, *trouble);
   for (auto& cause : result.interruptions) {
-    if (is_personal(cause)) cause.message = sformat("{}: {}", roster_.name(link), cause.message);
+    if (supervise::concerns_one_node(cause))
+      cause.message = sformat("{}: {}", roster_.name(link), cause.message);
   }
   awaited_.erase(link);
   results_.push_back(std::move(result));

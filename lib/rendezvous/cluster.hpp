@@ -61,12 +61,15 @@ class Cluster {
   /// Nothing of the attempt is left on this node.
   virtual void finish(supervise::NodeResult result) = 0;
 
+  /// This node was interrupted after `finish`. The verdict still follows.
+  virtual void tell(const supervise::Interruption& /*why*/) {}
+
   /// Puts a question to every other launcher of the current world.
   virtual void ask_others(const std::string& question, Duration limit,
                           std::function<void(std::vector<Answer>)> done) = 0;
 
   /// Before `leave`: tells the others why this launcher goes without a verdict.
-  virtual void excuse(const Error& /*why*/) {}
+  virtual void excuse(const supervise::Interruption& /*why*/) {}
 
   /// The launcher is about to exit, at any stage. `done` follows within a short, bounded time.
   virtual void leave(std::function<void()> done) = 0;

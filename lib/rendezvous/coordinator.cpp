@@ -1,8 +1,9 @@
-// The coordinator's doors: nodes come and go, and each event is followed by whatever is then due.
+// The coordinator's entry points: each event is followed by whatever is then due.
 
 #include "rendezvous/coordinator.hpp"
 
 #include "base/error.hpp"
+#include "supervise/codec.hpp"
 
 namespace launch::rendezvous {
 
@@ -84,35 +85,6 @@ void Coordinator::greet(Link link, Hello hello) {
   effects_.send(link, Welcome{record_.job});
 }
 
-void Coordinator::on(Link link, const Leave& leave) {
-  part(link, leave.exit_code, leave.why.empty() ? "left" : sformat("left: {}", leave.why));
-  effects_.hang_up(link);
-}
-
-void Coordinator::part(Link link, int exit_code, const std::string& what) {
-  const Node node = *roster_.find(link);
-  const Dismissal loss{exit_code, sformat("{} {}", roster_.name(link), what)};
-  const bool was_host = !settings_.uses_etcd() && link == roster_.own();
-  const bool was_awaited = awaited_.erase(link) > 0;
-  const bool had_enough = roster_.size() >= settings_.min_nodes;
-  roster_.remove(link);
-  ++departures_;
-  if (last_word_) return;
-  if (was_host) return end({exit_code, loss.why + "; it hosted the rendezvous, so the job ends"});
-  if (node.ticket || !has_run_) last_loss_ = loss;
-
-  if (phase_ == Phase::kRunning && was_awaited) {
-    return interrupt({.cause = supervise::Cause::kNodeLost,
-                      .exit_code = exit_code,
-                      .message = loss.why,
-                      .host = node.hello.host});
-  }
-  if (phase_ == Phase::kOpening && node.ticket) begin_gathering({});
-  if (phase_ != Phase::kGathering) return;
-  if (node.ticket || !has_run_) tell_own(loss.why);
-  if (has_run_ && had_enough && roster_.size() < settings_.min_nodes) gathering_since_ = now_;
-}
-
 void Coordinator::dismiss(Link link, const ToMember& last_word) {
   effects_.send(link, last_word);
   effects_.hang_up(link);
@@ -162,6 +134,11 @@ void Coordinator::end(const Dismissal& dismissal) {
   record_.ending = {dismissal.exit_code, dismissal.why};
   phase_ = Phase::kJudging;
   save();
+}
+
+void Coordinator::end(const supervise::Verdict& verdict) {
+  end(Dismissal{verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""});
+  last_word_ = Judged{supervise::encode(verdict)};
 }
 
 void Coordinator::tell_own(std::string text) {

@@ -64,8 +64,6 @@ class Coordinator {
   void on(Link link, const Alert& alert);
   void on(Link link, const Finished& finished);
   void on(Link link, const Impatient& impatient);
-  void on(Link link, const Leave& leave);
-  void part(Link link, int exit_code, const std::string& what);
   void dismiss(Link link, const ToMember& last_word);
 
   /// Does all that is due, and sets `next_tick_`.
@@ -75,6 +73,8 @@ class Coordinator {
   // gathering.cpp
   void begin_gathering(Duration delay);
   void gather();
+  bool settle_last_attempt(bool settled);
+  void check_payloads(const std::vector<Link>& line);
   bool may_open(bool out_of_time);
   bool may_wait_for_replacement() const;
   std::string holdup() const;
@@ -88,12 +88,22 @@ class Coordinator {
   void consider_growing();
   void raise(supervise::Alarm alarm, std::optional<Link> except = {});
   void interrupt(supervise::Interruption interruption);
-  bool leaves_alone(Link link, const supervise::Interruption& trouble) const;
+  void stop_ranks_for(const supervise::Interruption& why);
   void judge();
   void announce_verdict();
 
+  // departures.cpp
+  void on(Link link, const Trouble& trouble);
+  void on(Link link, const Leave& leave);
+  supervise::Interruption interruption_of(Link link, const Trouble& trouble);
+  bool leaves_alone(Link link, const supervise::Interruption& trouble) const;
+  void let_go(Link link, const supervise::NodeResult& result, const supervise::Interruption& why);
+  void stop_job(Link link, supervise::Interruption why);
+  void part(Link link, int exit_code, const std::string& what);
+
   void save();
   void end(const Dismissal& dismissal);
+  void end(const supervise::Verdict& verdict);
   void tell_own(std::string text);
 
   const Settings& settings_;
@@ -112,6 +122,10 @@ class Coordinator {
   /// The last coordinator's members that have not shown up, and when they will have stopped.
   std::set<int> absent_;
   TimePoint absent_until_;
+
+  /// Results of the last coordinator's last attempt, by launcher. It may not have judged them.
+  std::map<int, supervise::NodeResult> unjudged_;
+  Unjudged unjudged_world_;
 
   bool has_run_ = false;  ///< some of these nodes were in a world
   int arrivals_ = 0;

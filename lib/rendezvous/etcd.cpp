@@ -54,6 +54,7 @@ std::string encode(const Record& record) {
             {"next_ticket", record.next_ticket},
             {"tickets", record.tickets}};
   if (record.coordinator_ticket) json["coordinator_ticket"] = *record.coordinator_ticket;
+  if (!record.payloads.empty()) json["payloads"] = record.payloads;
   if (record.ending) {
     json["exit_code"] = record.ending->exit_code;
     json["message"] = record.ending->message;
@@ -73,6 +74,7 @@ std::optional<Record> decode(const std::string& text) {
     if (json.contains("coordinator_ticket")) {
       record.coordinator_ticket = json.at("coordinator_ticket").get<int>();
     }
+    record.payloads = json.value("payloads", std::set<std::string>());
     if (json.contains("exit_code")) {
       record.ending = {json.at("exit_code").get<int>(), json.at("message").get<std::string>()};
     }

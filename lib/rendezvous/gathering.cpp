@@ -5,6 +5,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "rendezvous/coordinator.hpp"
+#include "supervise/codec.hpp"
+#include "supervise/judge.hpp"
 
 namespace launch::rendezvous {
 namespace {
@@ -42,6 +44,11 @@ void Coordinator::on(Link link, const Ready& ready) {
   if (phase_ != Phase::kGathering && node.ticket) return;
   node.payloads = ready.payloads;
   node.hello.running = false;
+  if (const auto& last = ready.unjudged;
+      last && seats_.empty() && node.ticket && last->attempt + 1 == record_.next_attempt) {
+    unjudged_[last->launcher] = supervise::decode_node_result(last->result);
+    unjudged_world_ = *last;
+  }
   roster_.set_ready(link, true);
   awaited_.erase(link);
   if (phase_ == Phase::kRunning) tell_if_spare(link, node);
@@ -70,22 +77,50 @@ bool Coordinator::may_wait_for_replacement() const {
 void Coordinator::gather() {
   const bool settled = reached(absent_until_);
   if (settled) absent_.clear();
+  if (!settle_last_attempt(settled)) return;
   const bool too_few = roster_.size() < settings_.min_nodes;
   const bool hopeless = has_run_ ? too_few && settled && !may_wait_for_replacement()
                                  : settings_.replace_timeout == 0s &&
                                        settings_.max_nodes - departures_ < settings_.min_nodes;
   if (hopeless && too_few) {
-    return end({last_loss_.exit_code, sformat("{}; the job needs {}", last_loss_.why,
-                                              count_of(settings_.min_nodes, "node"))});
+    return end(Dismissal{last_loss_.exit_code, sformat("{}; the job needs {}", last_loss_.why,
+                                                       count_of(settings_.min_nodes, "node"))});
   }
   const Duration limit = has_run_ && too_few ? settings_.replace_timeout : settings_.join_timeout;
   const bool out_of_time = reached(gathering_since_ + limit) && settled;
   if (may_open(out_of_time)) return open();
   if (out_of_time) {
-    return end({exit_status::kLauncher,
-                sformat("gave up after {}: {}", format_duration(limit), holdup())});
+    return end(Dismissal{exit_status::kLauncher,
+                         sformat("gave up after {}: {}", format_duration(limit), holdup())});
   }
   if (reached(next_report_)) report_holdup();
+}
+
+// The last coordinator may have been cut off from etcd just as the job came to its end, which must
+// not run it again. Returns whether gathering may go on.
+bool Coordinator::settle_last_attempt(bool settled) {
+  if (unjudged_.empty()) return true;
+  const bool complete = std::ssize(unjudged_) == unjudged_world_.launchers;
+  if (!complete && settled) return true;
+  const auto ran_to_its_end = [](const auto& entry) {
+    const auto& ranks = entry.second.ranks;
+    return std::all_of(ranks.begin(), ranks.end(),
+                       [](const auto& rank) { return rank.status == 0 && !rank.told_to_stop; });
+  };
+  const bool succeeded = std::all_of(unjudged_.begin(), unjudged_.end(), ran_to_its_end);
+  if (!complete) return !succeeded;
+
+  std::vector<supervise::NodeResult> results;
+  for (auto& entry : std::exchange(unjudged_, {})) results.push_back(std::move(entry.second));
+  auto verdict = supervise::judge(results, settings_.restarts, {unjudged_world_.restarts});
+  // Ranks that lost a peer may have lost it to the outage itself.
+  const auto& cause = verdict.root_cause;
+  const bool failed_for_good = !verdict.restart && cause && cause->rank && cause->certain;
+  if (!succeeded && !failed_for_good) return true;
+  tell_own("the last attempt had come to the job's end, so the job does not start again");
+  verdict.ranks.clear();
+  end(verdict);
+  return false;
 }
 
 bool Coordinator::may_open(bool out_of_time) {
@@ -139,6 +174,23 @@ void Coordinator::report_holdup() {
   last_report_ = text;
 }
 
+// The record keeps their names, since a spare has never heard of them.
+void Coordinator::check_payloads(const std::vector<Link>& line) {
+  std::set<std::string> offered;
+  for (const auto& payload : roster_.find(line.front())->payloads) offered.insert(payload.name);
+  for (const auto& name : record_.payloads) {
+    if (offered.contains(name)) continue;
+    const Notice notice{sformat(
+        "payload {} was lost with the nodes that held it, so the ranks start without it; give "
+        "--payload on every node",
+        name)};
+    for (const Link link : line) {
+      if (!lacking(*roster_.find(link), {{name}}).empty()) effects_.send(link, notice);
+    }
+  }
+  record_.payloads.merge(offered);
+}
+
 void Coordinator::open() {
   const std::vector<Link> line = roster_.line_up();
   const std::set<Link> chosen(line.begin(), line.end());
@@ -157,6 +209,8 @@ void Coordinator::open() {
   }
   phase_ = Phase::kOpening;
   awaited_.clear();
+  unjudged_.clear();
+  check_payloads(line);
   save();
   const auto& offered = roster_.find(line.front())->payloads;
   for (const Link link : line) {

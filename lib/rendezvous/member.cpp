@@ -20,7 +20,7 @@ void Member::join(TimePoint now) {
   if (phase_ != Phase::kIdle) return;
   phase_ = Phase::kWaiting;
   begin_waiting(now);
-  if (connected_) effects_.send(Ready{effects_.payloads()});
+  if (connected_) effects_.send(Ready{effects_.payloads(), unjudged_});
 }
 
 void Member::begin_waiting(TimePoint now) {
@@ -43,6 +43,10 @@ void Member::finish(supervise::NodeResult result) {
   effects_.send(Finished{supervise::encode(result_)});
 }
 
+void Member::tell(const Trouble& trouble) {
+  if (phase_ == Phase::kFinished) effects_.send(trouble);
+}
+
 void Member::leave(const Leave& farewell) {
   if (phase_ == Phase::kOver && !connected_) return;
   phase_ = Phase::kOver;
@@ -56,7 +60,7 @@ void Member::connected(const std::string& address, const std::string& reached) {
   hello_.reached = reached;
   hello_.running = phase_ == Phase::kRunning;
   effects_.send(hello_);
-  if (phase_ == Phase::kWaiting) effects_.send(Ready{effects_.payloads()});
+  if (phase_ == Phase::kWaiting) effects_.send(Ready{effects_.payloads(), unjudged_});
   if (farewell_) effects_.send(*farewell_);
 }
 
@@ -89,6 +93,7 @@ void Member::on(const World& world) {
   world_ = world;
   hello_.ticket = world.ticket;
   orphaned_.reset();
+  unjudged_.reset();
   effects_.start(world);
 }
 
@@ -131,6 +136,8 @@ void Member::fail(const Error& error) {
 
 // The attempt starts again under a new coordinator, unless this node has its own reason to end.
 void Member::judge_alone() {
+  unjudged_ = {world_->attempt, world_->launcher, world_->launchers, world_->ledger.restarts,
+               supervise::encode(result_)};
   const supervise::NodeResult loss{.attempt = world_->attempt, .interruptions = {*orphaned_}};
   conclude(supervise::judge({result_, loss}, settings_.restarts, world_->ledger));
 }

@@ -44,6 +44,7 @@ class Member {
   void join(TimePoint now);
   void raise(int attempt, supervise::Alarm alarm);
   void finish(supervise::NodeResult result);
+  void tell(const Trouble& trouble);
   void leave(const Leave& farewell);
 
   // From the network. `address` is this node's, if it knows it, and `reached` the coordinator's.
@@ -94,6 +95,7 @@ class Member {
 
   supervise::NodeResult result_;
   std::optional<supervise::Interruption> orphaned_;  ///< this attempt has lost its coordinator
+  std::optional<Unjudged> unjudged_;                 ///< its result, for the next coordinator
   std::optional<supervise::Verdict> early_verdict_;  ///< came while ranks were still stopping
   TimePoint stop_at_ = TimePoint::max();
   TimePoint kill_at_ = TimePoint::max();

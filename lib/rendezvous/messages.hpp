@@ -46,9 +46,20 @@ struct Hello {
   }
 };
 
+/// A node's result of an attempt whose verdict never came.
+struct Unjudged {
+  int attempt = 0;
+  int launcher = 0;
+  int launchers = 1;
+  int restarts = 0;
+  std::string result;  ///< an encoded supervise::NodeResult
+  void fields(auto& each) { each(attempt, launcher, launchers, restarts, result); }
+};
+
 struct Ready {
   std::vector<PayloadInfo> payloads;
-  void fields(auto& each) { each(payloads); }
+  std::optional<Unjudged> unjudged;
+  void fields(auto& each) { each(payloads, unjudged); }
 };
 
 struct Prepared {
@@ -77,13 +88,22 @@ struct Impatient {
   void fields(auto& each) { each(waited); }
 };
 
-struct Leave {
+/// An interruption of a node that has handed in its result, and waits for the verdict.
+struct Trouble {
   int exit_code = 0;
   std::string why;  ///< may be empty
-  void fields(auto& each) { each(exit_code, why); }
+  supervise::Cause cause = supervise::Cause::kLauncherError;
+  void fields(auto& each) { each(exit_code, why, cause); }
 };
 
-using ToCoordinator = std::variant<Hello, Ready, Prepared, Alert, Finished, Impatient, Leave>;
+/// The node exits, and waits for no answer.
+struct Leave {
+  Trouble trouble;
+  void fields(auto& each) { each(trouble); }
+};
+
+using ToCoordinator =
+    std::variant<Hello, Ready, Prepared, Alert, Finished, Impatient, Trouble, Leave>;
 
 // From the coordinator.
 

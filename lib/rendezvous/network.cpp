@@ -87,7 +87,13 @@ class Network final : public Cluster, private Member::Effects {
                          limit + kRelayAllowance, answer);
   }
 
-  void excuse(const Error& why) override { farewell_ = {why.status(), why.what()}; }
+  void tell(const supervise::Interruption& why) override {
+    member_.tell({why.exit_code, why.message, why.cause});
+  }
+
+  void excuse(const supervise::Interruption& why) override {
+    farewell_ = {{why.exit_code, why.message, why.cause}};
+  }
 
   void leave(std::function<void()> done) override {
     left_ = true;
@@ -142,7 +148,7 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void fail(const Error& error) override {
-    excuse(error);
+    farewell_ = {{error.status(), error.what()}};
     queue_.push([this, error] { events_.on_fatal(error); });
   }
 
@@ -306,7 +312,7 @@ class Network final : public Cluster, private Member::Effects {
   }
 
   void cut_off(const std::string& why) {
-    if (member_.welcomed()) send(Leave{exit_status::kLauncher, why});
+    if (member_.welcomed()) send(Leave{{exit_status::kLauncher, why}});
     if (uplink_) uplink_->close();
     hub_.reset();
     disconnect(Member::Loss::kCutOff, why);
@@ -363,7 +369,7 @@ class Network final : public Cluster, private Member::Effects {
   os::Timer lateness_timer_{context_.loop};
   EventQueue queue_;  ///< for the agent, which must not be called from inside its own call
 
-  Leave farewell_{exit_status::kLauncher};
+  Leave farewell_{{exit_status::kLauncher}};
   os::Timer leave_timer_;
   os::Callback on_left_;
   bool left_ = false;

@@ -41,7 +41,7 @@ void excuse_absence(const job::JobSpec& spec, const Environment& env, const Erro
   store::Server store(loop);
   payload::Payloads payloads("", false);
   const auto cluster = open_cluster({loop, spec, env, 1, store, payloads}, {});
-  cluster->excuse(why);
+  cluster->excuse({supervise::Cause::kLauncherError, why.status(), why.what()});
   cluster->leave([&] { loop.stop(); });
   loop.run();
 } catch (const Error& error) {

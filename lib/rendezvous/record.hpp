@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct Record {
   int next_ticket = 0;
   std::vector<int> tickets;  ///< of the nodes that may have ranks, but for the coordinator's
   std::optional<int> coordinator_ticket;
+  std::set<std::string> payloads;  ///< the names of those that any world has had
   std::optional<Ending> ending;
 };
 

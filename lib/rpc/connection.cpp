@@ -172,6 +172,8 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
       const std::array<iovec, 2> parts{{{room.data(), room.size()}, {buffer.data(), kReadSize}}};
       const auto got = ::readv(socket_, parts.data(), parts.size());
       if (got == 0 || (got < 0 && (errno == ECONNRESET || errno == EPIPE))) {
+        // The peer may be alive, and have gone on without us.
+        if (lapsed()) return end({Closure::Kind::kSilent, "it hung up while this node was paused"});
         return end({Closure::Kind::kEnded, "it closed the connection"});
       }
       if (got < 0 && (errno == EAGAIN || errno == EINTR)) break;
@@ -263,9 +265,19 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
     if (due != TimePoint::max()) pulse_timer_.start_at(due, [this, due] { pulse(due); });
   }
 
+  /// Whether we have lately been silent for so long that the peer may have given us up.
+  bool lapsed() {
+    const TimePoint now = Clock::now();
+    const bool beats = !handshake_ && options_.heartbeat > 0s && options_.silence_limit > 0s;
+    if (beats && now - next_heartbeat_ + options_.heartbeat >= options_.silence_limit)
+      lapsed_until_ = now + options_.silence_limit;
+    return now < lapsed_until_;
+  }
+
   void pulse(TimePoint due) {
     const auto self = shared_from_this();
     const TimePoint now = Clock::now();
+    lapsed();
     // While this process was suspended, the peer may have been too.
     last_heard_ = std::min(now, last_heard_ + (now - due));
     if (options_.heartbeat > 0s && now >= next_heartbeat_) {
@@ -325,6 +337,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
   os::Timer call_timer_;
   TimePoint last_heard_;
   TimePoint next_heartbeat_;
+  TimePoint lapsed_until_;
   bool finishing_ = false;
   bool abandoned_ = false;
 };

@@ -142,6 +142,19 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   return verdict;
 }
 
+bool concerns_one_node(const Interruption& why) {
+  return why.cause == Cause::kSignal || why.cause == Cause::kLauncherError ||
+         why.cause == Cause::kConsoleClosed;
+}
+
+bool is_loss(const Interruption& why) {
+  const auto by = [&](int signal) {
+    return why.cause == Cause::kSignal && why.exit_code == exit_status::of_signal(signal);
+  };
+  // An ssh session that drops closes the console, or hangs up.
+  return by(SIGKILL) || by(SIGHUP) || why.cause == Cause::kConsoleClosed;
+}
+
 bool is_impatient(Cause cause) {
   return ends_job(cause) && cause != Cause::kLauncherError;
 }

@@ -11,6 +11,12 @@ namespace launch::supervise {
 Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& policy,
               Ledger ledger);
 
+/// Whether it is one node's trouble, which a job that can do without that node outlives.
+bool concerns_one_node(const Interruption& why);
+
+/// Whether nobody meant the job to end by it: the node is lost, and merely got to say so.
+bool is_loss(const Interruption& why);
+
 /// Whether someone waits for the job to be gone, rather than for the last of its output.
 bool is_impatient(Cause cause);
 

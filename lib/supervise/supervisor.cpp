@@ -87,7 +87,10 @@ void Supervisor::on(const event::Interrupted& interrupted) {
   const bool at_once = interrupted.signal == SIGKILL || is_second_ctrl_c(interrupted.signal);
   // These are about ranks that run, and mean nothing once those are on their way out.
   if (why.cause == Cause::kHang && !ranks_undisturbed()) return;
-  if (why.cause == Cause::kRestartRequest && !has_attempt()) return;
+  if (why.cause == Cause::kRestartRequest && !has_attempt()) {
+    if (state_ == State::kReporting) actions_.emplace_back(action::Forward{why});
+    return;
+  }
 
   if (has_attempt()) {
     actions_.emplace_back(action::Note{why});

@@ -87,7 +87,7 @@ struct KillAll {};
 struct Report {
   bool stuck = false;
 };
-/// The result is already in: tell the nodes that still run why they must stop.
+/// The result is already in, so tell the cluster of this, which decides whom it concerns.
 struct Forward {
   Interruption why;
 };

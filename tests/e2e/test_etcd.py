@@ -193,3 +193,37 @@ def test_keys_that_something_else_wrote_are_left_alone(cluster):
     cluster.etcd.ctl("put", f"/launch/{cluster.run_id}/record", "not ours")
     assert "choose another --rdzv-id" in cluster.start(0).wait(125).err
     assert cluster.key("record") == "not ours"
+
+
+def test_a_job_that_ends_while_etcd_is_away_runs_once(cluster, nodes):
+    jobs = cluster.start_all(nnodes=3)
+    world = nodes.world(*jobs)
+    members = [cluster.etcd.member(endpoint) for endpoint in cluster.endpoints.split(",")]
+    for member in members:
+        member.send_signal(signal.SIGSTOP)
+    try:
+        (nodes.folder / "done").touch()
+        wait_until(lambda: not any(process_state(rank["pid"]) for rank in world), "the ranks' end")
+        for job in jobs:
+            job.wait_for("etcd")
+    finally:
+        for member in members:
+            member.send_signal(signal.SIGCONT)
+    nodes.finish(*jobs)
+    assert [len(ranks(job)) for job in jobs] == [1, 1, 1]
+
+
+def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
+    (nodes.folder / "data").write_text("carried")
+    options = {"env": {"LAUNCH_TOKEN": "token"}, "nnodes": "1:2"}
+    first = cluster.start(0, "--payload=data=data", **options)
+    wait_until(lambda: cluster.key("coordinator"), "a coordinator")
+    second = cluster.start(1, **options)
+    nodes.world(first, second)
+    spare = cluster.start(2, **options).wait_for("waiting as a spare")
+    multinode.signal_node(second, signal.SIGSTOP)
+    kill_node(first)
+    kill_node(second)
+    nodes.world(spare)
+    nodes.finish(spare)
+    assert "payload data was lost with the nodes that held it" in spare.err

@@ -114,6 +114,45 @@ TEST_CASE("a signal makes a node leave an elastic job, and ends a fixed one") {
   CHECK(job[0].exit_code == (min_nodes == 1 ? std::nullopt : std::optional(143)));
 }
 
+TEST_CASE("a stop has the same result in every phase") {
+  const auto backend = GENERATE(Backend::kC10d, Backend::kEtcd);
+  const std::string phase = GENERATE("finished early", "backing off", "not begun");
+  const bool elastic = GENERATE(false, true);
+  const bool by_ctl = GENERATE(false, true);
+  CAPTURE(phase, elastic, by_ctl);
+  Job job(settings(backend, elastic ? 1 : 3, 3, 100), phase == "not begun" ? 2 : 3);
+  job.run(1s);
+  if (phase == "finished early") job[1].end_ranks(0);
+  while (phase == "backing off" && !(job[1].verdict && job[1].verdict->delay > 3s)) {
+    job[2].end_ranks(1);
+    job.run(100ms);
+  }
+  job.run(300ms);
+  REQUIRE(!job[1].ranks_running);
+  by_ctl ? job[1].stop_job() : job[1].signal();
+  job.run(40s);
+  CHECK(job[1].exit_code == 143);
+  CHECK(job[0].exit_code == (elastic && !by_ctl ? std::nullopt : std::optional(143)));
+  CHECK(job[0].ranks_running == (elastic && !by_ctl));
+}
+
+TEST_CASE("a job that ends during an outage of etcd does not run again") {
+  const int status = GENERATE(0, 7);
+  for (int seed = 0; seed < 50; ++seed) {
+    CAPTURE(seed);
+    Simulation job(settings(Backend::kEtcd, 1 + seed % 3, 3), seed);
+    for (int i = 0; i < 3; ++i) job.add();
+    job.run(5s);
+    const Duration outage = job.between(0s, 20s);
+    for (auto& node : job.machines()) node.cut(outage + job.between(0s, 1s), false, true);
+    job.run(job.between(0s, 2s));
+    for (auto& node : job.machines()) node.end_ranks(status);
+    job.run(60s);
+    CHECK(job.worlds.size() == 1);
+    for (const auto& node : job.machines()) CHECK(node.exit_code == status);
+  }
+}
+
 TEST_CASE("a scheduler's signal gets time to reach the other nodes by itself") {
   Settings given = settings(Backend::kC10d, GENERATE(1, 2), 2);
   given.signal_skew = 2s;

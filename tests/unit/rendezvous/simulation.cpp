@@ -296,6 +296,7 @@ void Machine::stop_ranks(Duration delay, std::optional<int> status) {
       result.interruptions.push_back(
           {.cause = supervise::Cause::kSignal, .exit_code = 143, .message = "received SIGTERM"});
     }
+    awaits_verdict_ = true;
     member_.finish(result);
   });
 }
@@ -308,11 +309,23 @@ void Machine::end_ranks(int status) {
 
 void Machine::signal(bool tells) {
   if (!alive || exit_code) return;
-  if (!ranks_running) return exit(143);
+  const Trouble trouble{143, "received SIGTERM", supervise::Cause::kSignal};
+  if (!ranks_running) return interrupt_without_ranks(trouble);
   signalled_ = true;
   if (!tells) return stop_ranks({}, {});
   member_.raise(world->attempt, Alarm::kStop);
   alarm(world->attempt, Alarm::kStop);
+}
+
+void Machine::stop_job() {
+  if (!alive || exit_code || ranks_running || !member_.welcomed()) return;
+  interrupt_without_ranks({143, "stopped by launch ctl", supervise::Cause::kStopRequest});
+}
+
+void Machine::interrupt_without_ranks(const Trouble& trouble) {
+  if (!awaits_verdict_) return exit(trouble);
+  late_ = trouble;
+  member_.tell(trouble);
 }
 
 void Machine::alarm(int /*attempt*/, Alarm alarm) {
@@ -325,20 +338,22 @@ void Machine::alarm(int /*attempt*/, Alarm alarm) {
 
 void Machine::conclude(const supervise::Verdict& judged) {
   verdict = judged;
-  if (!judged.restart) return later({}, [this] { exit(verdict->exit_code); });
+  awaits_verdict_ = false;
+  if (late_) return later({}, [this] { exit(*late_); });
+  if (!judged.restart) return later({}, [this] { exit({verdict->exit_code}); });
   later(judged.delay, [this] { member_.join(simulation_.now_); });
 }
 
 void Machine::fail(const Error& error) {
   say(error.what());
-  later(100ms, [this, code = error.status()] { exit(code); });
+  later(100ms, [this, code = error.status()] { exit({code}); });
 }
 
-void Machine::exit(int code) {
+void Machine::exit(const Trouble& why) {
   if (exit_code) return;
-  exit_code = code;
+  exit_code = why.exit_code;
   ranks_running = false;
-  member_.leave({code});
+  member_.leave({why});
   later(500ms, [this] { kill(); });
 }
 

@@ -29,6 +29,8 @@ class Simulation {
     void end_ranks(int status);
     /// Unless it `tells` the others, its ranks end at once and its result is the first they hear.
     void signal(bool tells = true);
+    /// `launch ctl stop`, on a node whose ranks do not run.
+    void stop_job();
 
     bool alive = true;
     bool ranks_running = false;
@@ -62,7 +64,8 @@ class Simulation {
     void lose_lease();
     void step_down();
     void stop_ranks(Duration delay, std::optional<int> status);
-    void exit(int code);
+    void interrupt_without_ranks(const Trouble& trouble);
+    void exit(const Trouble& why);
     bool reaches_etcd() const;
 
     Simulation& simulation_;
@@ -77,6 +80,8 @@ class Simulation {
     TimePoint isolated_until_;
     TimePoint without_etcd_until_;
     bool signalled_ = false;
+    bool awaits_verdict_ = false;
+    std::optional<Trouble> late_;
   };
 
   Simulation(Settings settings, unsigned seed) : settings_(std::move(settings)), random_(seed) {}

@@ -43,7 +43,7 @@ const std::vector<Row> kTable{
   {kTerm,                                              "X10 NAS3 NAS3 NA   NA   NA   NA   NA F   X10 -"},
   {event::Interrupted{{Cause::kSignal, 137}, SIGKILL}, "X10 NAK7 NAK7 NAK7 NAK7 NAK7 NAK7 NA X10 X10 -"},
   {event::Interrupted{{Cause::kHang, 124}},            "-   NAS3 NAS3 -    -    -    -    -  -   -   -"},
-  {event::Interrupted{{Cause::kRestartRequest}},       "-   NAS3 NAS3 NA   NA   NA   NA   NA -   -   -"},
+  {event::Interrupted{{Cause::kRestartRequest}},       "-   NAS3 NAS3 NA   NA   NA   NA   NA F   -   -"},
   {event::Interrupted{{}, SIGTERM, true},              "X10 NA2  NA   NA   NA   NA   NA   NA F   X10 -"},
   {kAbandoned,                                         "X10 NAK7 NAK7 NA   NA   NA   NA   NA X10 X10 -"},
   {event::Alarmed{Alarm::kRanksMet},                   "-   -    -    -    -    -    -    -  -   -   -"},
