@@ -41,7 +41,7 @@ class Agent final : public inspect::Subject {
         lifeline_(lifeline),
         run_folder_(run_folder),
         publisher_(publisher),
-        logs_(spec_.output, run_folder.path()),
+        logs_(loop_, spec_.output, run_folder.path()),
         supervisor_(spec_.supervision, born_),
         tick_(loop_),
         gate_(loop_, lifeline, spec_.supervision.scheduler_signals_ranks,
@@ -178,14 +178,16 @@ class Agent final : public inspect::Subject {
       if (!payload.in_memory) run_folder_.keep_reachable(payload.path, payload.fd.get());
     }
     run_folder_.restore();
-    preload_ ? preload_->when_ready([this] { start_attempt(); }) : start_attempt();
+    logs_.begin_attempt(membership, setup_.rank_count(), [this] {
+      preload_ ? preload_->when_ready([this] { start_attempt(); }) : start_attempt();
+    });
   }
 
   void start_attempt() {
     if (supervisor_.state() != State::kJoining) return;
     Environment variables = payloads_.variables();
     if (timers_) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
-    attempt_.emplace(Attempt::Surroundings{setup_, reaper_, relay_, logs_, run_folder_,
+    attempt_.emplace(Attempt::Surroundings{setup_, loop_, reaper_, relay_, logs_, run_folder_,
                                            hook_ ? &*hook_ : nullptr,
                                            preload_ ? &*preload_ : nullptr, std::move(variables)},
                      membership_, [this](supervise::Fate fate) {
@@ -307,7 +309,9 @@ class Agent final : public inspect::Subject {
       next_look_.start(kLookEvery, [this] { dispatch(event::Tick{}); });
     }
     if (state == State::kKilling) {
-      if (!leftovers.sweep() && attempt_->ranks_gone()) events_.emplace_back(event::Cleared{});
+      const bool gone = !leftovers.sweep() && attempt_->ranks_gone();
+      const bool read = attempt_->read_error_files([this] { dispatch(event::Tick{}); });
+      if (gone && read) events_.emplace_back(event::Cleared{});
     } else if (state == State::kLingering || state == State::kDismissing) {
       if (!leftovers.helpers_left()) events_.emplace_back(event::HelpersGone{});
     } else if (state != State::kFailing && attempt_->ranks_gone() && !leftovers.trainers_left()) {
@@ -425,8 +429,8 @@ class Agent final : public inspect::Subject {
   os::RunFolder& run_folder_;
   Publisher& publisher_;
   TimePoint born_ = Clock::now();
-  LogFolders logs_;
   os::Loop loop_;
+  LogFolders logs_;
   os::Reaper reaper_;
   supervise::Supervisor supervisor_;
   os::Timer tick_;
@@ -449,8 +453,7 @@ class Agent final : public inspect::Subject {
   std::optional<Attempt> attempt_;
   job::Membership membership_;
   std::deque<supervise::Event> events_;
-  std::vector<supervise::Alarm>
-      early_alarms_;  ///< came while the preload server was still importing
+  std::vector<supervise::Alarm> early_alarms_;  ///< came before the ranks could be started
   bool dispatching_ = false;
   bool suspended_ = false;
   bool signalled_ = false;

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -18,7 +17,6 @@ namespace launch::agent {
 namespace {
 
 constexpr std::size_t kLastLines = 20;
-constexpr std::size_t kLargestErrorFile = 256 << 10;
 // An error older than this was one that the rank logged and lived with.
 constexpr double kStaleComplaintSeconds = 120;
 // When thousands of ranks fail, only the first few can be the cause.
@@ -45,7 +43,6 @@ Attempt::~Attempt() {
 void Attempt::start() {
   const Setup& setup = with_.setup;
   no_input_ = os::open_file("/dev/null", O_RDONLY);
-  with_.logs.begin_attempt(membership_);
   ranks_.reserve(setup.placement.seats.size());  // callbacks hold references
   plan::Plan plan =
       plan::make_plan(setup.spec, setup.command, setup.placement, membership_, setup.env,
@@ -73,7 +70,7 @@ void Attempt::start() {
 Environment Attempt::file_variables(int local_rank) {
   Rank& rank = ranks_.emplace_back();
   Environment variables = with_.variables;
-  variables["TORCHELASTIC_ERROR_FILE"] = rank.error_file = with_.logs.add_rank(local_rank);
+  variables["TORCHELASTIC_ERROR_FILE"] = rank.error_file = with_.logs.error_file(local_rank);
   if (with_.setup.spec.supervision.hang_timeout) {
     rank.live.heartbeat_file = with_.run_folder.keep_file(sformat("heartbeat_{}", local_rank), "");
     variables["LAUNCH_HEARTBEAT"] = rank.live.heartbeat_file;
@@ -154,12 +151,7 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
     complaint = std::move(found->complaint);
     complaint->time = tail.time_at(found->offset);
   }
-  const auto written = os::file_times(rank.error_file);
-  const auto json = written ? os::read_file(rank.error_file, kLargestErrorFile) : std::nullopt;
-  if (auto recorded = json ? supervise::read_error_file(*json) : std::nullopt) {
-    // Its own stamp has whole seconds, so the file's is better where the two agree.
-    if (recorded->time == 0 || std::abs(recorded->time - written->modified) < 2)
-      recorded->time = written->modified;
+  if (auto recorded = error_files_.complaint_of(rank.result.local_rank)) {
     if (complaint && complaint->time > recorded->time - 2)
       recorded->about_peer |= complaint->about_peer && !complaint->vague;
     complaint = std::move(recorded);
@@ -169,6 +161,18 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
   // What a rank says once it has been signalled is an effect, not a cause.
   if (complaint && rank.result.told_to_stop && complaint->time > *stopped_at_) return std::nullopt;
   return complaint;
+}
+
+bool Attempt::read_error_files(const os::Callback& done) {
+  if (!error_files_.begun()) {
+    std::map<int, std::string> paths;
+    for (const auto& rank : ranks_) {
+      if (rank.live.pid != 0 && (rank.live.status != 0 || rank.result.told_to_stop))
+        paths[rank.result.local_rank] = rank.error_file;
+    }
+    error_files_.read(paths, done);
+  }
+  return error_files_.ended();
 }
 
 bool Attempt::survivors_may_end_alone() {
@@ -261,7 +265,8 @@ supervise::NodeResult Attempt::result() {
     if (rank.live.pid == 0) continue;
     if (!rank.live.status) rank.result.ended_at = wall_time();
     // Its last words may have come after its exit, through a helper.
-    if (rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop) gather_evidence(rank);
+    const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
+    if (fell || error_files_.complaint_of(rank.result.local_rank)) gather_evidence(rank);
     any_failed |= rank.result.status != 0;
     witnesses.push_back(&rank);
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/error_files.hpp"
 #include "agent/folders.hpp"
 #include "agent/leftovers.hpp"
 #include "agent/setup.hpp"
@@ -24,6 +25,7 @@ class Attempt {
   /// What attempts share.
   struct Surroundings {
     const Setup& setup;
+    os::Loop& loop;
     os::Reaper& reaper;
     output::Relay& relay;
     LogFolders& logs;
@@ -61,6 +63,9 @@ class Attempt {
   /// Whether every rank has been reaped.
   bool ranks_gone() const { return running_ == 0; }
 
+  /// Whether the ranks' error files have been read. If not, `done` follows.
+  bool read_error_files(const os::Callback& done);
+
   Leftovers& leftovers() { return leftovers_; }
 
   /// For people: whom the end of the attempt waits for.
@@ -97,6 +102,7 @@ class Attempt {
   std::vector<Rank> ranks_;
   int running_ = 0;
   Leftovers leftovers_;
+  ErrorFiles error_files_{with_.loop};
   std::optional<double> stopped_at_;
   std::set<int> signals_sent_;
   std::vector<supervise::Interruption> interruptions_;

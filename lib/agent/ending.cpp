@@ -1,13 +1,16 @@
 #include "agent/ending.hpp"
 
-#include <unistd.h>
-
 #include <utility>
 
 #include "base/log.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::agent {
+namespace {
+
+constexpr Duration kPatience = 2s;
+
+}  // namespace
 
 void Ending::hurry() {
   if (!std::exchange(hurried_, true) && flushing_) flush();
@@ -16,14 +19,15 @@ void Ending::hurry() {
 void Ending::publish(bool whole_summary) {
   const std::string annotation = publisher_.announce(whole_summary);
   if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
-  write_reports();
+  send_reports();
   if (supervise::was_told_to_end(publisher_.verdict())) hurry();
 }
 
 void Ending::flush() {
-  constexpr Duration kPatience = 2s;
   flushing_ = true;
+  if (unwritten_ > 0) return watch_reports();
   relay_.flush(hurried_ ? std::optional(kPatience) : std::nullopt, [this] {
+    if (unwritten_ > 0) return;  // a late signal has changed the reports
     over_ = true;
     loop_.stop();
   });
@@ -32,7 +36,7 @@ void Ending::flush() {
 void Ending::interrupt(const supervise::Interruption& why) {
   if (status_ == 0) {
     publisher_.overrule(why);
-    write_reports();
+    send_reports();
   }
   hurry();
 }
@@ -43,9 +47,39 @@ void Ending::abandon(const Error& error) {
   over_ = true;
 }
 
-void Ending::write_reports() {
-  status_ = publisher_.write_reports([this](int fd, const std::string& text) {
-    relay_.announce(fd == STDOUT_FILENO ? output::kStdout : output::kStderr, text);
+void Ending::send_reports() {
+  status_ = publisher_.verdict().exit_code;
+  std::vector<ReportFile> files;
+  for (auto& report : publisher_.render_reports()) {
+    // Those for the console take their turn behind the ranks' output.
+    if (report.path == "/dev/stdout") {
+      relay_.announce(output::kStdout, report.text);
+    } else if (report.path == "/dev/stderr") {
+      relay_.announce(output::kStderr, report.text);
+    } else {
+      files.push_back(std::move(report));
+    }
+  }
+  if (files.empty()) return;
+  ++unwritten_;
+  worker_.run([files = std::move(files)] { return write_reports(files); },
+              [this](const std::vector<Error>& errors) {
+                status_ = status_after(errors, status_);
+                if (unwritten_ == 0 || --unwritten_ > 0) return;
+                patience_.cancel();
+                if (flushing_) flush();
+              });
+  if (flushing_) watch_reports();
+}
+
+// A disk that has stalled often comes back, so the reports are given up only in a hurry.
+void Ending::watch_reports() {
+  patience_.start(kPatience, [this] {
+    if (!hurried_)
+      return log::say("waiting for the disk to take the reports; a signal gives them up");
+    log::say("the reports are not written: their disk does not answer");
+    unwritten_ = 0;
+    flush();
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include "agent/publisher.hpp"
 #include "base/error.hpp"
-#include "os/loop.hpp"
+#include "os/worker.hpp"
 #include "output/relay.hpp"
 
 namespace launch::agent {
@@ -14,7 +14,7 @@ class Ending {
   Ending(os::Loop& loop, output::Relay& relay, Publisher& publisher)
       : loop_(loop), relay_(relay), publisher_(publisher) {}
 
-  /// Someone waits for the job to be gone, so a reader that takes nothing will be given up.
+  /// Someone waits for the job to be gone, so a reader or a disk that takes nothing is given up.
   void hurry();
 
   void publish(bool whole_summary);
@@ -30,11 +30,15 @@ class Ending {
   int status() const { return status_; }
 
  private:
-  void write_reports();
+  void send_reports();
+  void watch_reports();
 
   os::Loop& loop_;
   output::Relay& relay_;
   Publisher& publisher_;
+  os::Worker worker_{loop_};
+  os::Timer patience_{loop_};
+  int unwritten_ = 0;  ///< sets of reports that the worker has
   int status_ = 0;
   bool hurried_ = false;
   bool flushing_ = false;

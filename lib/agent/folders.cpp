@@ -12,6 +12,18 @@
 #include "output/relay.hpp"
 
 namespace launch::agent {
+namespace {
+
+constexpr Duration kPatience = 10s;
+
+bool make_rank_folders(const std::string& attempt_folder, int rank_count) {
+  for (int local_rank = 0; local_rank < rank_count; ++local_rank) {
+    if (os::make_folders(sformat("{}/{}", attempt_folder, local_rank)) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 void check_log_dir(const job::OutputSpec& spec) {
   if (!spec.log_dir || spec.log_dir == output::kNoLogs) return;
@@ -22,8 +34,8 @@ void check_log_dir(const job::OutputSpec& spec) {
     throw usage_error("--log-dir {}: cannot write there: {}", *spec.log_dir, errno_text(error));
 }
 
-LogFolders::LogFolders(const job::OutputSpec& spec, std::string run_folder)
-    : run_folder_(std::move(run_folder)) {
+LogFolders::LogFolders(os::Loop& loop, const job::OutputSpec& spec, std::string run_folder)
+    : run_folder_(std::move(run_folder)), worker_(loop), patience_(loop) {
   if (spec.log_dir == output::kNoLogs) {
     discards_errors_ = true;
   } else if (spec.log_dir) {
@@ -37,28 +49,39 @@ LogFolders::LogFolders(const job::OutputSpec& spec, std::string run_folder)
   }
 }
 
-void LogFolders::begin_attempt(const job::Membership& membership) {
+void LogFolders::begin_attempt(const job::Membership& membership, int rank_count,
+                               os::Callback done) {
   attempt_ = membership.attempt;
   attempt_folder_ = output::kNoLogs;
-  if (root_.empty()) return;
+  made_ = false;
+  if (root_.empty()) return done();
   if (!job_folder_) {
-    const std::string prefix =
-        sformat("{}/{}_", root_, replace_all(membership.run_id.substr(0, 200), "/", "_"));
-    // Where the disk is full, the folders are made with the first line that can be written.
-    job_folder_ = os::make_unique_folder(prefix).value_or(prefix + os::random_uuid().substr(0, 8));
+    job_folder_ =
+        sformat("{}/{}_{}", root_, replace_all(membership.run_id.substr(0, 200), "/", "_"),
+                os::random_uuid().substr(0, 8));
     if (chosen_by_us_) log::say("logs are in {}; --log-dir chooses the place", *job_folder_);
   }
   attempt_folder_ = sformat("{}/attempt_{}", *job_folder_, attempt_);
-  os::make_folders(attempt_folder_);
+  // Folders that cannot be made now are made with the first line that can be written.
+  patience_.start(kPatience, [this, done] {
+    log::say("{} has not answered for {}; the ranks start without waiting for it", root_,
+             format_duration(kPatience));
+    done();
+  });
+  worker_.run(
+      [folder = attempt_folder_, rank_count] { return make_rank_folders(folder, rank_count); },
+      [this, attempt = attempt_, done = std::move(done)](bool made) {
+        if (attempt != attempt_ || !patience_.pending()) return;
+        patience_.cancel();
+        made_ = made;
+        done();
+      });
 }
 
-std::string LogFolders::add_rank(int local_rank) {
+std::string LogFolders::error_file(int local_rank) const {
   if (discards_errors_) return "";
-  // A folder for each rank is worth its time only if there is something to keep.
-  const std::string folder = sformat("{}/{}", attempt_folder_, local_rank);
-  if (attempt_folder_ != output::kNoLogs && os::make_folders(folder) == 0)
-    return folder + "/error.json";
-  return sformat("{}/error_{}_{}.json", run_folder_, attempt_, local_rank);
+  return made_ ? sformat("{}/{}/error.json", attempt_folder_, local_rank)
+               : sformat("{}/error_{}_{}.json", run_folder_, attempt_, local_rank);
 }
 
 std::string LogFolders::lasting_folder(int local_rank) const {

@@ -5,6 +5,7 @@
 
 #include "job/membership.hpp"
 #include "job/spec.hpp"
+#include "os/worker.hpp"
 
 namespace launch::agent {
 
@@ -14,13 +15,14 @@ void check_log_dir(const job::OutputSpec& spec);
 /// torchrun's layout: `<log dir>/<run id>_<random>/attempt_<n>/<local rank>/`.
 class LogFolders {
  public:
-  LogFolders(const job::OutputSpec& spec, std::string run_folder);
+  LogFolders(os::Loop& loop, const job::OutputSpec& spec, std::string run_folder);
 
-  /// Makes the attempt's folder, if the job keeps logs.
-  void begin_attempt(const job::Membership& membership);
+  /// Makes the folders of the attempt and of its ranks, if the job keeps logs. Calls `done` then,
+  /// or once the disk has taken too long.
+  void begin_attempt(const job::Membership& membership, int rank_count, os::Callback done);
 
-  /// Makes the rank's folder, and returns the path for its TORCHELASTIC_ERROR_FILE.
-  std::string add_rank(int local_rank);
+  /// For the rank's TORCHELASTIC_ERROR_FILE.
+  std::string error_file(int local_rank) const;
 
   /// /dev/null where there are no logs.
   const std::string& attempt_folder() const { return attempt_folder_; }
@@ -37,6 +39,9 @@ class LogFolders {
   std::optional<std::string> job_folder_;
   std::string attempt_folder_;
   int attempt_ = 0;
+  bool made_ = false;  ///< the ranks' folders are there
+  os::Worker worker_;
+  os::Timer patience_;
 };
 
 }  // namespace launch::agent

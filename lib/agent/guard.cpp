@@ -44,16 +44,25 @@ void suspend_self(const siginfo_t& cause) {
   ::sigprocmask(SIG_BLOCK, &stop, nullptr);
 }
 
-// Returns the child's wait status.
-int relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
+// How the child ended.
+struct End {
+  int wait_status = 0;
+  bool stuck = false;  ///< the keeper has done all its work, but the kernel does not let it go
+};
+
+End relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
+  const timespec patience{1, 0};
+  std::optional<int> announced;
   while (true) {
     siginfo_t info{};
-    const int signal = ::sigwaitinfo(&signals, &info);
+    const int signal = ::sigtimedwait(&signals, &info, announced ? &patience : nullptr);
+    if (signal < 0 && errno == EAGAIN && announced) return {W_EXITCODE(*announced, 0), true};
     if (signal == SIGCHLD) {
+      if (info.si_code == SI_QUEUE) announced = info.si_value.sival_int;
       int status = 0;
       // As pid 1 of a container, we are also handed other people's orphans.
       for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == child) return status;
+        if (pid == child) return {status};
       }
     } else if (signal > 0 && signal != SIGCONT) {
       pass_on(socket, signal);
@@ -64,6 +73,15 @@ int relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
   }
 }
 
+// A process that has a file open on a stalled disk cannot finish its exit. So the guard is told
+// the status beforehand, and whoever reads our output sees its end.
+[[noreturn]] void announce_and_exit(pid_t guard, int status) {
+  ::sigqueue(guard, SIGCHLD, {.sival_int = status});
+  ::close(STDOUT_FILENO);
+  ::close(STDERR_FILENO);
+  ::_exit(status);  // an output thread may be stuck in a write
+}
+
 [[noreturn]] void become_keeper(Lifeline& lifeline,
                                 const std::function<int(Lifeline&)>& keep) noexcept {
   ::setpgid(0, 0);
@@ -72,7 +90,7 @@ int relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
 #if defined(__SANITIZE_ADDRESS__)
   __lsan_do_leak_check();
 #endif
-  ::_exit(status);  // an output thread may be stuck in a write
+  announce_and_exit(lifeline.guard, status);
 }
 
 pid_t fork_or_throw() {
@@ -140,7 +158,8 @@ int guard(const sigset_t& signals, const std::function<int(Lifeline&)>& keep) {
     needs_deputy ? become_deputy(lifeline, keep) : become_keeper(lifeline, keep);
   }
   lifeline.socket.reset();
-  int status = relay_signals(signals, child, ours);
+  auto [status, stuck] = relay_signals(signals, child, ours);
+  if (stuck) return WEXITSTATUS(status);
   status = needs_deputy ? hear_from_deputy(ours, status) : clean_up_after(status);
   if (WIFEXITED(status)) return WEXITSTATUS(status);
 

@@ -75,26 +75,32 @@ std::string Publisher::announce(bool first_node) const {
   return report::github_annotation(verdict);
 }
 
-int Publisher::write_reports(const Print& print) {
+std::vector<ReportFile> Publisher::render_reports() {
   outcome_.ended_at = wall_time();
-  int status = outcome_.last.exit_code;
-  const auto write = [&](const std::optional<std::string>& path, auto render) {
+  std::vector<ReportFile> reports;
+  if (spec_.report_file) reports.push_back({*spec_.report_file, report::to_json(outcome_)});
+  if (spec_.junit_file) reports.push_back({*spec_.junit_file, report::to_junit(outcome_)});
+  const auto error_file = lookup_filled(env_, "TORCHELASTIC_ERROR_FILE");
+  if (error_file && outcome_.last.root_cause)
+    reports.push_back({*error_file, report::to_error_file(outcome_)});
+  return reports;
+}
+
+std::vector<Error> write_reports(const std::vector<ReportFile>& reports) {
+  std::vector<Error> errors;
+  for (const auto& report : reports) {
     try {
-      if (print && (path == "/dev/stdout" || path == "/dev/stderr")) {
-        print(path == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO, render(outcome_));
-      } else if (path) {
-        os::replace_file(*path, render(outcome_));
-      }
+      os::replace_file(report.path, report.text);
     } catch (const Error& error) {
-      log::say_line(error.what());
-      if (status == 0) status = error.status();
+      errors.push_back(error);
     }
-  };
-  write(spec_.report_file, report::to_json);
-  write(spec_.junit_file, report::to_junit);
-  if (outcome_.last.root_cause)
-    write(lookup_filled(env_, "TORCHELASTIC_ERROR_FILE"), report::to_error_file);
-  return status;
+  }
+  return errors;
+}
+
+int status_after(const std::vector<Error>& errors, int job_status) {
+  for (const auto& error : errors) log::say_line(error.what());
+  return job_status == 0 && !errors.empty() ? errors.front().status() : job_status;
 }
 
 }  // namespace launch::agent

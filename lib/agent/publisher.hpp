@@ -1,13 +1,25 @@
 #pragma once
 
-#include <functional>
 #include <string>
+#include <vector>
 
 #include "base/environment.hpp"
+#include "base/error.hpp"
 #include "job/spec.hpp"
 #include "report/report.hpp"
 
 namespace launch::agent {
+
+struct ReportFile {
+  std::string path;
+  std::string text;
+};
+
+/// Returns an error for each that could not be written.
+std::vector<Error> write_reports(const std::vector<ReportFile>& reports);
+
+/// Says the errors, and returns the exit status, which is not 0 if there were any.
+int status_after(const std::vector<Error>& errors, int job_status);
 
 /// Keeps the job's history, and tells the user, the report files and CI how it ended.
 class Publisher {
@@ -27,10 +39,7 @@ class Publisher {
   /// Returns text for standard output.
   std::string announce(bool first_node) const;
 
-  /// Returns the exit status, which is not 0 if a report could not be written.
-  /// Reports for the console go to `print`, if given, to take their turn behind the ranks' output.
-  using Print = std::function<void(int fd, const std::string&)>;
-  int write_reports(const Print& print = {});
+  std::vector<ReportFile> render_reports();
 
   const supervise::Verdict& verdict() const { return outcome_.last; }
 

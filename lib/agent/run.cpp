@@ -37,7 +37,7 @@ int reporting_errors(Publisher& publisher, const Work& work) {
   const auto report = [&](const Error& error) {
     publisher.overrule({supervise::Cause::kLauncherError, error.status(), error.what()});
     os::write_all(STDOUT_FILENO, publisher.announce(true));
-    return publisher.write_reports();
+    return status_after(write_reports(publisher.render_reports()), publisher.verdict().exit_code);
   };
   try {
     return work();

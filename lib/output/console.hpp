@@ -28,7 +28,7 @@ class Console {
   void announce(std::string_view lines);
 
   /// Ends a gap in the output, if the console can be written again.
-  void retry() { sink_.retry(target_); }
+  void retry() { sink_.touch(target_); }
 
   /// Whether the source should be left unread for now.
   bool congested(SourceId id);

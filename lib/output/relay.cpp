@@ -1,6 +1,5 @@
 #include "output/relay.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <thread>
@@ -67,11 +66,8 @@ RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, 
     const bool logs = attempt_folder != kNoLogs;
     if (logs && to.route.file)
       to.log = open_log(sformat("{}/{}/{}", attempt_folder, name.local_rank, file));
-    if (logs && !to.route.filters.empty()) {
-      const std::string path = sformat("{}/filtered_{}", attempt_folder, file);
-      if (!filtered_logs_.contains(path)) filtered_logs_[path] = open_log(path);
-      to.filtered_log = filtered_logs_[path];
-    }
+    if (logs && !to.route.filters.empty())
+      to.filtered_log = open_log(sformat("{}/filtered_{}", attempt_folder, file));
     return add_stream(std::move(to), write_end);
   };
   const Route route = route_of(spec_, kStdout, name);
@@ -103,9 +99,9 @@ Stream* Relay::add_stream(Stream::Destinations destinations, os::Fd& write_end) 
 }
 
 std::shared_ptr<Target> Relay::open_log(const std::string& path) {
-  os::Fd file = os::open_file(path, O_WRONLY | O_CREAT | O_APPEND);
-  if (!file) warn_of_log(path, errno);
-  return std::make_shared<Target>(Target{.fd = file.get(), .owned = std::move(file), .name = path});
+  auto& log = logs_[path];
+  if (!log) files_.touch(log = std::make_shared<Target>(Target{.name = path}));
+  return log;
 }
 
 void Relay::warn_of_log(const std::string& path, int error) {
@@ -134,7 +130,7 @@ void Relay::close_all() {
   auto closing = std::exchange(streams_, {});
   for (const auto& stream : closing) stream->drain();
   closing.clear();
-  filtered_logs_.clear();
+  for (const auto& [path, log] : std::exchange(logs_, {})) files_.close(log);
 }
 
 void Relay::fit_terminals() const {
@@ -162,7 +158,14 @@ void Relay::flush(std::optional<Duration> patience, os::Callback done) {
     out_.retry();
     if (err_) err_->retry();
   }
-  if (patience) watch_flush(*patience, bytes_written());
+  if (patience) {
+    watch_flush(*patience, bytes_written());
+  } else {
+    flush_timer_.start(2s, [this] {
+      if (!files_.empty())
+        log::say("waiting for the disk to take the logs; a signal gives them up");
+    });
+  }
   on_progress();
 }
 

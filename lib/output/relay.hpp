@@ -89,7 +89,7 @@ class Relay {
   Console out_;
   std::optional<Console> err_;  ///< none if it leads to the same place
   Sink files_;
-  std::map<std::string, std::shared_ptr<Target>> filtered_logs_;
+  std::map<std::string, std::shared_ptr<Target>> logs_;  ///< of this attempt, by path
   PipeBudget pipes_;
   std::vector<std::unique_ptr<Stream>> streams_;
   bool console_failed_ = false;

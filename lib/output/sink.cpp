@@ -27,16 +27,19 @@ struct Batch {
   std::shared_ptr<Target> target;
   std::string bytes;
   std::uint64_t dropped = 0;  ///< after these bytes, for the hard limit
+  bool closes = false;
 };
+
+// Returns 0 or an errno.
+int create(Target& target) {
+  os::make_folders(os::parent_path(target.name));
+  target.owned = os::open_file(target.name, O_WRONLY | O_CREAT | O_APPEND);
+  target.fd = target.owned.get();
+  return target.owned ? 0 : errno;
+}
 
 // Removes from `bytes` what it wrote. Returns 0 or an errno.
 int write_to(Target& target, std::string_view& bytes) {
-  if (target.fd < 0) {
-    os::make_folders(os::parent_path(target.name));
-    target.owned = os::open_file(target.name, O_WRONLY | O_CREAT | O_APPEND);
-    if (!target.owned) return errno;
-    target.fd = target.owned.get();
-  }
   const std::string_view all = bytes;
   const int error = os::write_some(target.fd, bytes);
   if (bytes.size() < all.size()) target.mid_line = all[all.size() - bytes.size() - 1] != '\n';
@@ -75,6 +78,7 @@ struct Sink::Shared : std::enable_shared_from_this<Shared> {
       lock.unlock();
       write_out(batch);
       if (batch.dropped > 0) lose(batch.target, batch.dropped, ENOBUFS);
+      if (batch.closes) batch.target->owned.reset();
       lock.lock();
       pending -= batch.bytes.size() + 1;
       if (spare.size() < 8 && batch.bytes.capacity() <= 4 * kSlice)
@@ -89,7 +93,8 @@ struct Sink::Shared : std::enable_shared_from_this<Shared> {
   void write_out(const Batch& batch) {
     Target& target = *batch.target;
     std::string_view rest = batch.bytes;
-    int error = target.lost > 0 ? mark_gap(target) : 0;
+    int error = target.fd < 0 ? create(target) : 0;
+    if (error == 0 && target.lost > 0) error = mark_gap(target);
     while (error == 0 && !rest.empty()) {
       std::string_view slice = rest.substr(0, kSlice);
       const std::size_t size = slice.size();
@@ -188,9 +193,15 @@ void Sink::write(const std::shared_ptr<Target>& target, std::string& bytes) {
   shared.wake(lock);
 }
 
-void Sink::retry(const std::shared_ptr<Target>& target) {
+void Sink::touch(const std::shared_ptr<Target>& target) {
   std::unique_lock lock(shared_->mutex);
   shared_->enqueue({target});
+  shared_->wake(lock);
+}
+
+void Sink::close(const std::shared_ptr<Target>& target) {
+  std::unique_lock lock(shared_->mutex);
+  shared_->enqueue({.target = target, .closes = true});
   shared_->wake(lock);
 }
 

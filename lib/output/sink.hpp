@@ -55,8 +55,11 @@ class Sink {
   /// Takes the content of `bytes`, and leaves it empty.
   void write(const std::shared_ptr<Target>& target, std::string& bytes);
 
-  /// Ends the target's gap, if it has one and can be written again.
-  void retry(const std::shared_ptr<Target>& target);
+  /// Creates the target's file if it has none, and ends its gap if it can be written again.
+  void touch(const std::shared_ptr<Target>& target);
+
+  /// Closes the target's file after the writes so far. Even that can block, on NFS.
+  void close(const std::shared_ptr<Target>& target);
 
   /// If it is, `on_progress` will follow.
   bool full() const;

@@ -1,0 +1,88 @@
+"""A file system that stops answering, as NFS and Lustre do, delays no kill and no exit."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from harness import process_state, require, wait_until
+
+# Rank 1 fails when told to. Rank 0 would run for ever.
+RANKS = [
+    *("-n", 2, "--no-python", "sh", "-c"),
+    'echo $$ >pid$RANK; echo up; until [ "$RANK" = 1 -a -e fail ]; do sleep 0.02; done; exit 3',
+]
+
+
+class Disk:
+    """A FUSE mount, which stalls while its server is stopped."""
+
+    def __init__(self, folder):
+        self.path, self.content = folder / "mount", folder / "content"
+        self.path.mkdir()
+        self.content.mkdir()
+        self._server = subprocess.Popen(["bindfs", "-f", self.content, self.path])
+        wait_until(lambda: self.path.is_mount() or self._server.poll() is not None, "the mount")
+
+    def stall(self):
+        self._server.send_signal(signal.SIGSTOP)
+        wait_until(lambda: process_state(self._server.pid) == "T", "the stall")
+
+    def resume(self):
+        self._server.send_signal(signal.SIGCONT)
+
+    def close(self):
+        self.resume()
+        self._server.terminate()
+        self._server.wait()
+
+
+@pytest.fixture
+def disk(launch, tmp_path_factory):
+    require(shutil.which("bindfs"), "bindfs is not installed")
+    mount = Disk(tmp_path_factory.mktemp("disk"))
+    if not mount.path.is_mount():
+        pytest.skip("this machine does not allow FUSE mounts")
+    yield mount
+    mount.close()
+    wait_until(lambda: not launch.survivors(), "the end of what was stuck on the disk")
+
+
+def stalled_job(launch, disk, *options):
+    job = launch.start(*options, *RANKS).wait_for("up", 2)
+    disk.stall()
+    return job, int((launch.folder / "pid0").read_text())
+
+
+@pytest.mark.parametrize("option", ["--log-dir", "--report"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_the_job(launch, disk, option, number):
+    job, rank = stalled_job(launch, disk, "--tee", 3, option, disk.path / "out")
+    job.signal(number).wait(143 if number == signal.SIGTERM else -number)
+    assert process_state(rank) is None
+
+
+def test_a_failure_ends_the_ranks_at_once_and_the_files_follow_when_they_can(launch, disk):
+    options = ["--tee", 3, "--log-dir", disk.path / "logs", "--report", disk.path / "report"]
+    job, rank = stalled_job(launch, disk, *options)
+    (launch.folder / "fail").touch()
+    job.wait_for("waiting for the disk")
+    assert process_state(rank) is None and "rank 1" in job.err
+    disk.resume()
+    job.wait(3)
+    assert json.loads((disk.content / "report").read_text())["exit_code"] == 3
+    assert [log.read_text() for log in disk.content.rglob("stdout.log")] == ["up\n", "up\n"]
+
+
+def test_a_restart_does_not_wait_for_the_log_folder(launch, disk):
+    job, _ = stalled_job(launch, disk, "--max-restarts", 1, "--log-dir", disk.path / "logs")
+    (launch.folder / "fail").touch()
+    assert job.wait(3).out.count("up") >= 3 and "the ranks start without waiting" in job.err
+
+
+def test_a_report_to_a_fifo_that_nobody_reads_is_given_up_at_a_signal(launch):
+    os.mkfifo(launch.folder / "report")
+    job = launch.start("--report", "report", "--no-python", "true").wait_for("waiting for the disk")
+    assert "the reports are not written" in job.signal(signal.SIGTERM).wait(143).err
