@@ -108,15 +108,15 @@ bool Coordinator::settle_last_attempt(bool settled) {
                        [](const auto& rank) { return rank.status == 0 && !rank.told_to_stop; });
   };
   const bool succeeded = std::all_of(unjudged_.begin(), unjudged_.end(), ran_to_its_end);
-  if (!complete) return !succeeded;
-
   std::vector<supervise::NodeResult> results;
-  for (auto& entry : std::exchange(unjudged_, {})) results.push_back(std::move(entry.second));
+  for (const auto& entry : unjudged_) results.push_back(entry.second);
   auto verdict = supervise::judge(results, settings_.restarts, {unjudged_world_.restarts});
   // Ranks that lost a peer may have lost it to the outage itself.
   const auto& cause = verdict.root_cause;
   const bool failed_for_good = !verdict.restart && cause && cause->rank && cause->certain;
+  if (complete) unjudged_.clear();
   if (!succeeded && !failed_for_good) return true;
+  if (!complete) return false;
   tell_own("the last attempt had come to the job's end, so the job does not start again");
   verdict.ranks.clear();
   end(verdict);

@@ -216,8 +216,9 @@ def test_a_job_that_ends_while_etcd_is_away_runs_once(cluster, nodes):
 def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
     (nodes.folder / "data").write_text("carried")
     options = {"env": {"LAUNCH_TOKEN": "token"}, "nnodes": "1:2"}
+    options["conf"] = f"{QUICK_HEARTBEAT},last_call_timeout=0"
     first = cluster.start(0, "--payload=data=data", **options)
-    wait_until(lambda: cluster.key("coordinator"), "a coordinator")
+    nodes.world(first)
     second = cluster.start(1, **options)
     nodes.world(first, second)
     spare = cluster.start(2, **options).wait_for("waiting as a spare")

@@ -12,7 +12,7 @@ from harness import process_state, require, wait_until
 # Rank 1 fails when told to. Rank 0 would run for ever.
 RANKS = [
     *("-n", 2, "--no-python", "sh", "-c"),
-    'echo $$ >pid$RANK; echo up; until [ "$RANK" = 1 -a -e fail ]; do sleep 0.02; done; exit 3',
+    'echo $$$$ >pid$RANK; echo up; until [ "$RANK" = 1 -a -e fail ]; do sleep 0.02; done; exit 3',
 ]
 
 

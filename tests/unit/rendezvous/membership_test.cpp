@@ -124,6 +124,7 @@ TEST_CASE("a stop has the same result in every phase") {
   job.run(1s);
   if (phase == "finished early") job[1].end_ranks(0);
   while (phase == "backing off" && !(job[1].verdict && job[1].verdict->delay > 3s)) {
+    REQUIRE(!job[1].exit_code);
     job[2].end_ranks(1);
     job.run(100ms);
   }

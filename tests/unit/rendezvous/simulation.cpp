@@ -290,6 +290,7 @@ void Machine::stop_ranks(Duration delay, std::optional<int> status) {
                               .status = status.value_or(143),
                               .told_to_stop = !status,
                               .killed_by_us = !status,
+                              .started_at = wall_time(),  // so a failure is quick, and backs off
                               .ended_at = wall_time()});
     }
     if (signalled_) {
