@@ -405,12 +405,14 @@ class Agent final : public inspect::Subject {
     relay_.close_all();
     if (exit.why) publisher_.overrule(*exit.why);
     ending_.publish(membership_.launcher == 0 || cut_off_);
-    if (const auto limit = spec_.supervision.timeout) {
+    tick_.cancel();
+    const auto limit = spec_.supervision.timeout;
+    if (limit && born_ + *limit <= Clock::now()) {
+      ending_.hurry();
+    } else if (limit) {
       tick_.start_at(born_ + *limit, [this] {
         interrupt({Cause::kTimeout, exit_status::kTimeLimit, "--timeout ran out"}, SIGTERM);
       });
-    } else {
-      tick_.cancel();
     }
     try {
       // A node that never got as far as joining still owes the others its reason.

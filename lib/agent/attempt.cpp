@@ -124,7 +124,11 @@ void Attempt::on_exit(Rank& rank, const os::Exit& exit) {
   result.peak_memory = exit.peak_memory;
   if (with_.setup.spec.log_events)
     log::say("rank {} ended, with status {}", result.rank, exit.status());
-  if (exit.status() != 0 || result.told_to_stop) gather_evidence(rank);
+  const bool fell = exit.status() != 0 && !result.told_to_stop;
+  const bool said_all =
+      fell && (++fallen_ > kMostWitnesses || !leftovers_.passes_on_output(result.pid));
+  if (fell || result.told_to_stop) gather_evidence(rank);
+  if (said_all) rank.last_words = rank.tail();
   on_exit_(supervise::fate_of(result));
 }
 
@@ -133,9 +137,8 @@ void Attempt::gather_evidence(Rank& rank) {
   rank.live.output.out->drain();
   rank.live.output.err->drain();
   result.complaint = complaint_of(rank);
-  result.wanted_input =
-      with_.setup.spec.output.stdin_rank != result.rank &&
-      supervise::ran_out_of_input(rank.live.output.tail().text(), result.complaint);
+  result.wanted_input = with_.setup.spec.output.stdin_rank != result.rank &&
+                        supervise::ran_out_of_input(rank.tail().text(), result.complaint);
   // A shell passes its child's SIGKILL on as 137, and a DataLoader as an exception.
   const bool killed = result.status == exit_status::of_signal(SIGKILL) ||
                       (result.complaint && contains(result.complaint->message, "signal: Killed"));
@@ -146,7 +149,7 @@ void Attempt::gather_evidence(Rank& rank) {
 
 std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) const {
   std::optional<supervise::Complaint> complaint;
-  const output::Tail tail = rank.live.output.tail();  // a wrapper may have joined the two streams
+  const output::Tail tail = rank.tail();  // a wrapper may have joined the two streams
   if (auto found = supervise::find_complaint(tail.text())) {
     complaint = std::move(found->complaint);
     complaint->time = tail.time_at(found->offset);
@@ -264,7 +267,7 @@ supervise::NodeResult Attempt::result() {
   for (auto& rank : ranks_) {
     if (rank.live.pid == 0) continue;
     if (!rank.live.status) rank.result.ended_at = wall_time();
-    // Its last words may have come after its exit, through a helper.
+    // Its last words may have come after its exit, through a filter.
     const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
     if (fell || error_files_.complaint_of(rank.result.local_rank)) gather_evidence(rank);
     any_failed |= rank.result.status != 0;
@@ -291,7 +294,7 @@ supervise::NodeResult Attempt::result() {
     if (result.ranks.size() > kMostWitnesses) {
       if (entry.complaint) entry.complaint->error_file.clear();
     } else if (any_failed) {
-      entry.last_lines = supervise::last_lines(rank->live.output.tail().text(), kLastLines);
+      entry.last_lines = supervise::last_lines(rank->tail().text(), kLastLines);
     }
   }
   return result;

@@ -84,6 +84,9 @@ class Attempt {
     inspect::LiveRank live;
     supervise::RankResult result;
     std::string error_file;
+    std::optional<output::Tail> last_words;  ///< what comes later is from its helpers
+
+    output::Tail tail() const { return last_words ? *last_words : live.output.tail(); }
   };
 
   Environment file_variables(int local_rank);
@@ -101,6 +104,7 @@ class Attempt {
   os::Fd no_input_;
   std::vector<Rank> ranks_;
   int running_ = 0;
+  std::size_t fallen_ = 0;
   Leftovers leftovers_;
   ErrorFiles error_files_{with_.loop};
   std::optional<double> stopped_at_;

@@ -30,6 +30,11 @@ bool is_named(pid_t pid, std::string_view name) {
   return os::process_info(pid).value_or(os::ProcessInfo()).name == name;
 }
 
+bool is_running(pid_t pid) {
+  const auto info = os::process_info(pid);
+  return info && info->state != 'Z';
+}
+
 void find_store_clients(std::vector<Process>& processes, int store_port) {
   const auto connections = os::tcp_connections();
   for (auto& process : processes) {
@@ -76,19 +81,28 @@ bool Leftovers::any_connected() const {
                      [&](auto socket) { return connections.contains(socket); });
 }
 
+bool Leftovers::passes_on_output(pid_t rank) const {
+  if (!os::has_children()) return false;
+  const auto ours = os::pipe_at(::getpid(), STDIN_FILENO);
+  return std::ranges::any_of(os::children_of(::getpid()), [&](pid_t child) {
+    const auto input = ::getsid(child) == rank ? os::pipe_at(child, STDIN_FILENO) : std::nullopt;
+    return input && input != ours;
+  });
+}
+
 void Leftovers::aim(int signal, const std::vector<pid_t>& running_ranks,
                     const std::vector<pid_t>& signalled_ranks, int store_port) {
   signalled_sessions_ = {signalled_ranks.begin(), signalled_ranks.end()};
   auto processes = list();
-  const auto any = [&](const auto& test) {
-    return std::any_of(processes.begin(), processes.end(), test);
+  for (const auto& process : processes) present_at_stop_.insert(process.pid);
+  const auto leaves_doubt = [&](const Process& one) {
+    return !ranks_.contains(one.pid) && one.name != kDataWorker;
   };
-  if (any([&](const Process& one) { return !ranks_.contains(one.pid); })) {
+  if (std::any_of(processes.begin(), processes.end(), leaves_doubt)) {
     for (auto& process : processes) look_closer(process, signal);
-  }
-  if (any([&](const Process& one) { return !ranks_.contains(one.group); }))
     find_store_clients(processes, store_port);
-  reach_ = supervise::reach_of_stop(processes, running_ranks);
+  }
+  reach_ = supervise::reach_of_stop(processes, running_ranks, signal);
 }
 
 void Leftovers::signal_trainers(int signal) const {
@@ -114,10 +128,6 @@ void Leftovers::signal_groups(int signal, const std::set<pid_t>& except) const {
 }
 
 void Leftovers::resume_wrappers() {
-  const auto is_running = [](pid_t pid) {
-    const auto info = os::process_info(pid);
-    return info && info->state != 'Z';
-  };
   if (reach_.paused.empty() ||
       std::any_of(reach_.trainers.begin(), reach_.trainers.end(), is_running))
     return;
@@ -130,7 +140,9 @@ std::vector<Process> Leftovers::list_trainers() const {
   std::erase_if(processes, [this](const Process& process) {
     const bool reached =
         reach_.groups.contains(process.group) || signalled_sessions_.contains(process.session);
-    return !reached || reach_.spared.contains(process.pid);
+    // What a handler starts, such as an upload, is a helper.
+    return !reached || reach_.spared.contains(process.pid) ||
+           !present_at_stop_.contains(process.pid);
   });
   return processes;
 }

@@ -33,6 +33,9 @@ class Leftovers {
   void aim(int signal, const std::vector<pid_t>& running_ranks,
            const std::vector<pid_t>& signalled_ranks, int store_port);
   void signal_trainers(int signal) const;
+  /// Whether a rank that has ended has left a filter, such as `tee`, which may hold its last words.
+  bool passes_on_output(pid_t rank) const;
+
   /// Lets the wrappers that `signal_trainers` has paused go on, if their trainers have gone.
   void resume_wrappers();
   bool trainers_left() const;
@@ -67,6 +70,7 @@ class Leftovers {
   Others others_;
   std::set<pid_t> ranks_;
   supervise::Reach reach_;
+  std::set<pid_t> present_at_stop_;
   std::set<pid_t> signalled_sessions_;
   std::map<pid_t, supervise::KilledProcess> killed_;
 };

@@ -239,6 +239,12 @@ void run_a_node_a_task(job::RendezvousSpec& spec, const Given& given, const Step
 
 void apply_step(job::JobSpec& spec, const Given& given, const Environment& env, Step step) {
   auto& rendezvous = spec.rendezvous;
+  // Port 0 is torchrun's way to ask for a job of its own, which nobody can join.
+  if (rendezvous.max_nodes == 1 && rendezvous.endpoint.value_or("").ends_with(":0")) {
+    if (!given.contains("nproc-per-node") && step.tasks == step.nodes)
+      count_ranks_by_gpus(spec.placement, env);
+    return;
+  }
   const bool sized = given.contains("nnodes");
   // With --nnodes as the count of tasks, the user means each task to be a node.
   const bool shares_nodes =

@@ -60,6 +60,12 @@ bool outranks(const Interruption& interruption, const Blame& blame) {
   return interruption.time <= blame.time + skew;
 }
 
+// A rank that fell just before a signal may have had that signal first, or a fault of its own.
+bool may_be_unrelated(const Interruption& interruption, const Blame& blame) {
+  return interruption.cause == Cause::kSignal && blame.firsthand &&
+         blame.time < interruption.time && blame.exit_code != interruption.exit_code;
+}
+
 RootCause root_cause_of(const Interruption& interruption) {
   return {.rank = interruption.rank,
           .host = interruption.host,
@@ -100,9 +106,10 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   const bool any_stopped = std::any_of(verdict.ranks.begin(), verdict.ranks.end(), stopped);
   const auto blamed = blame(verdict.ranks);
   if (!blamed && !any_stopped && !verdict.ranks.empty()) {
-    // The work was finished by the time a restart was called for.
+    // The work was finished by the time a restart was called for, or the time ran out.
     std::erase_if(interruptions, [](const Interruption& interruption) {
-      return restarts_for_free(interruption.cause) && interruption.cause != Cause::kNodeLost;
+      const Cause cause = interruption.cause;
+      return cause == Cause::kTimeout || (restarts_for_free(cause) && cause != Cause::kNodeLost);
     });
   }
   if (!blamed && interruptions.empty()) {
@@ -120,6 +127,8 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   if (first != nullptr && blamed && !outranks(*first, *blamed)) first = nullptr;
   verdict.root_cause = first != nullptr ? root_cause_of(*first) : blamed->cause;
   verdict.exit_code = first != nullptr ? first->exit_code : blamed->exit_code;
+  if (first != nullptr && blamed && may_be_unrelated(*first, *blamed))
+    verdict.root_cause->detail += sformat("just before: {}\n", blamed->cause.headline);
 
   const auto with = [&](const auto& test) {
     return std::find_if(interruptions.begin(), interruptions.end(),

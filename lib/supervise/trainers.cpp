@@ -1,8 +1,9 @@
 #include "supervise/trainers.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
-#include <utility>
+#include <tuple>
 
 namespace launch::supervise {
 namespace {
@@ -75,47 +76,64 @@ class Family {
 };
 
 // Those that have joined the job, if any has. Otherwise those that the wrappers wait for, and of
-// these the likeliest: Python before other programs, and the attached before the detached.
+// these the likeliest: Python before other programs, the attached before the detached, and one
+// with a handler before one without.
 Processes trainers_of(const Process& rank, Family& family) {
   Processes found = family.topmost(rank, [](const Process& one) { return one.uses_store; });
   if (!found.empty()) return found;
   found = family.topmost(
       rank, [&](const Process& one) { return !one.wrapper || family.children_of(one).empty(); });
   const auto likeness = [&](const Process* one) {
-    return std::pair(is_python(*one), one->session == rank.session);
+    return std::tuple(is_python(*one), one->session == rank.session,
+                      one->on_signal == OnSignal::kCatches);
   };
-  std::pair best(false, false);
+  std::tuple best(false, false, false);
   for (const Process* one : found) best = std::max(best, likeness(one));
   std::erase_if(found, [&](const Process* one) { return likeness(one) != best; });
   return found;
 }
 
-void add_trainer(const Process& trainer, const Process& rank, Family& family, Reach& reach) {
+// A pipe that the trainer writes to, and its wrapper does not, is one that the wrapper made to
+// read.
+bool reads_output(const Process& wrapper, const Process& trainer) {
+  return !std::ranges::includes(wrapper.output_pipes, trainer.output_pipes);
+}
+
+void add_trainer(const Process& trainer, const Process& rank, int signal, Family& family,
+                 Reach& reach) {
+  reach.trainers.insert(trainer.pid);
+  family.add_readers(trainer, reach.spared);
   Processes handlers = family.ancestors_of(trainer);
   std::erase_if(handlers, [&](const Process* one) {
     return one->group != rank.group || one->on_signal != OnSignal::kCatches;
   });
-  const bool saves = trainer.on_signal == OnSignal::kCatches;
-  // A wrapper with a handler may have shielded the trainer, so as to tell it in its own way.
-  if (saves || handlers.empty()) reach.groups.insert(trainer.group);
-  reach.trainers.insert(trainer.pid);
-  family.add_readers(trainer, reach.spared);
+  const bool catches = trainer.on_signal == OnSignal::kCatches;
+  if (trainer.group != rank.group && !handlers.empty()) {
+    // The wrapper may have shielded the trainer so as to tell it in its own way. A shell catches
+    // signals unasked, and so proves less than a Python program that has made the group itself.
+    const Process& nearest = *handlers.front();
+    if (!catches || (is_python(nearest) && nearest.pid == trainer.parent)) return;
+  }
+  reach.groups.insert(trainer.group);
+  if (signal != SIGINT || !catches) return;
   for (const Process* handler : handlers) {
-    // subprocess.run kills its child on any exception, such as KeyboardInterrupt.
-    if (saves && handler->wrapper && is_python(*handler)) reach.paused.insert(handler->pid);
+    // subprocess.run kills its child on KeyboardInterrupt.
+    if (handler->wrapper && is_python(*handler) && !reads_output(*handler, trainer))
+      reach.paused.insert(handler->pid);
   }
 }
 
 }  // namespace
 
-Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int>& ranks) {
+Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int>& ranks,
+                    int signal) {
   Reach reach{.groups = {ranks.begin(), ranks.end()}};
   const std::set<int> running = reach.groups;
   Family family(processes);
   for (const auto& process : processes) {
     if (!running.contains(process.pid)) continue;
     for (const Process* trainer : trainers_of(process, family))
-      add_trainer(*trainer, process, family, reach);
+      add_trainer(*trainer, process, signal, family, reach);
   }
   for (const auto& process : processes) {
     // coreutils' timeout would pass on two more copies, which interrupt a trainer that is saving.

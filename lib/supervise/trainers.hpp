@@ -33,6 +33,7 @@ struct Reach {
 };
 
 /// `processes` has parents before their children. `ranks` are the pids of those that still run.
-Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int>& ranks);
+Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int>& ranks,
+                    int signal);
 
 }  // namespace launch::supervise

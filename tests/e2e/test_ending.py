@@ -366,3 +366,61 @@ def test_the_calling_shells_helpers_are_no_part_of_the_job(launch, victim):
     wait_until(lambda: launch.survivors() == [helper], "the job alone to end")
     os.kill(helper, signal.SIGKILL)
     wait_until(lambda: not launch.survivors())
+
+
+SHIELDING = """
+    import subprocess, sys
+    trainer = subprocess.Popen([sys.executable, "-u", "job.py"], start_new_session=True)
+    try:
+        trainer.wait()
+    except KeyboardInterrupt:
+        if "tells" in sys.argv:
+            trainer.terminate()
+            trainer.wait()
+"""
+
+
+@pytest.mark.parametrize("wrapper, linger", [("tells", NEVER), ("leaves", 0)])
+def test_ctrl_c_is_left_to_a_python_wrapper_that_shields_its_trainer(launch, wrapper, linger):
+    body = """
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda got, _: sys.exit(f"saved at {signal.Signals(got).name}"))
+        print("ready")
+        forever()
+    """
+    rank_script(launch, body)
+    job = launch.start("--linger", linger, launch.write(SHIELDING, "run.py"), wrapper)
+    assert "saved at SIGTERM" in job.wait_for("ready").signal(signal.SIGINT).wait(130).err
+
+
+def test_an_upload_that_the_stop_handler_starts_is_a_helper(launch):
+    launch.write(UPLOAD, "upload.sh")
+    body = """
+        import subprocess
+        signal.signal(signal.SIGTERM, lambda *_: (subprocess.Popen("./upload.sh"), sys.exit()))
+        print("ready")
+        forever()
+    """
+    job = launch.start("--linger", NEVER, rank_script(launch, body)).wait_for("ready")
+    job.signal(signal.SIGTERM).wait_for("(--linger) for sh upload.sh")
+    touch(launch, "go")
+    job.wait(143)
+    assert (launch.folder / "uploaded").exists()
+
+
+def test_what_a_helper_says_after_its_rank_is_not_the_ranks_cause(launch):
+    helper = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nopen('final.pt')"
+    launch.write(helper, "upload.py")
+    body = """
+        import subprocess
+        subprocess.Popen([sys.executable, "upload.py"])
+        raise ValueError("loss is NaN")
+    """
+    job = launch.start("--linger", NEVER, rank_script(launch, body)).wait_for("(--linger)")
+    touch(launch, "go")
+    summary = job.wait(1).err.partition("launch: rank 0")[2]
+    assert "loss is NaN" in summary and "FileNotFoundError" not in summary
+
+
+def test_a_job_whose_work_was_done_before_its_time_limit_succeeds(launch):
+    launch.run("--timeout", 3, "--linger", 4, "sh", "-c", "sleep 1000 &")

@@ -137,6 +137,14 @@ TEST_CASE("a place that only this host can reach keeps the job on it") {
   CHECK(applied(step(), own).rendezvous.max_nodes == 1);
 }
 
+TEST_CASE("port 0 makes each task a job of its own") {
+  job::JobSpec spec;
+  spec.rendezvous.backend = job::Backend::kC10d;
+  spec.rendezvous.endpoint = "localhost:0";
+  const auto alone = applied(kThirdOfFour, spec, {"rdzv-endpoint", "nproc-per-node"});
+  CHECK((alone.rendezvous.max_nodes == 1 && !alone.placement.task_slot));
+}
+
 TEST_CASE("what is typed into a pty shell runs alone, and a step started from there does not") {
   const auto env = step({{"SLURM_PTY_PORT", "40000"},
                          {"SLURM_NODEID", "0"},

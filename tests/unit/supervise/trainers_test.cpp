@@ -1,5 +1,7 @@
 #include "supervise/trainers.hpp"
 
+#include <csignal>
+
 #include "catch.hpp"
 
 using namespace launch::supervise;
@@ -13,8 +15,8 @@ namespace {
 const Process kShell{10, 1, 10, 10, "bash", true};
 const Process kPython{10, 1, 10, 10, "python3"};
 
-Reach reach(const std::vector<Process>& processes) {
-  return reach_of_stop(processes, {10});
+Reach reach(const std::vector<Process>& processes, int signal = SIGINT) {
+  return reach_of_stop(processes, {10}, signal);
 }
 
 }  // namespace
@@ -72,4 +74,21 @@ TEST_CASE("a trainer that would only die is left to the wrapper that has shielde
   const Process trapping{10, 1, 10, 10, "bash", true, kCatches};
   CHECK(reach({trapping, {11, 10, 11, 11, "python3", false, kDies}}).groups == Pids{10});
   CHECK(reach({trapping, {11, 10, 11, 11, "python3", false, kCatches}}).groups == Pids{10, 11});
+}
+
+TEST_CASE("a wrapper is not paused if it has its own handler, or reads the trainer's output") {
+  const Process wrapper{10, 1, 10, 10, "python3", true, kCatches, false, 0, {1}};
+  Process trainer{11, 10, 10, 10, "python3", false, kCatches, false, 0, {1}};
+  CHECK(reach({wrapper, trainer}).paused == Pids{10});
+  CHECK(reach({wrapper, trainer}, SIGTERM).paused.empty());
+  trainer.output_pipes = {2};
+  CHECK(reach({wrapper, trainer}).paused.empty());
+}
+
+TEST_CASE("a Python filter behind the trainer is spared") {
+  const auto found = reach({kShell,
+                            {11, 10, 10, 10, "python3", false, kCatches, false, 0, {1}},
+                            {12, 10, 10, 10, "python3", false, kDies, false, 1, {2}}},
+                           SIGTERM);
+  CHECK(found.spared == Pids{12});
 }
