@@ -227,4 +227,4 @@ def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
     kill_node(second)
     nodes.world(spare)
     nodes.finish(spare)
-    assert "payload data was lost with the nodes that held it" in spare.err
+    assert "payload DATA was lost with the nodes that held it" in spare.err
