@@ -1,12 +1,17 @@
 """Random kills, stops, signals and floods. scripts/chaos runs many more rounds."""
 
+import json
 import os
 import random
 import signal
+import subprocess
 from pathlib import Path
 
+import multinode
 import pytest
 from harness import wait_until
+
+nodes = multinode.nodes  # a fixture
 
 FIRST = int(os.environ.get("LAUNCH_CHAOS_SEED", "0"))
 ROUNDS = int(os.environ.get("LAUNCH_CHAOS_ROUNDS", "40"))
@@ -29,21 +34,13 @@ def test_chaos(launch, seed):
     chance = random.Random(seed)
     count, restarts = chance.randint(1, 5), chance.randint(0, 2)
     habits = "".join(chance.choice("dflt..") for _ in range(count))
-    options = [
-        "-n",
-        count,
-        "--max-restarts",
-        restarts,
-        "--shutdown-timeout",
-        0.05,
-        "--report",
-        "r.json",
-    ]
+    options = ["-n", count, "--max-restarts", restarts, "--report", "r.json"]
+    options += ["--shutdown-timeout", 0.05, "--linger", chance.choice([0, 0.05])]
     options += chance.choice([[], ["--label"], ["--local-ranks-filter", 0]])
-    with open(os.devnull, "w") as nowhere:
-        job = launch.start(
-            *options, launch.write(RANK, "rank.sh"), habits, stdout=nowhere, stderr=nowhere
-        )
+    last_output = launch.start_command("tail", "-c", 16384, stdin=subprocess.PIPE)
+    with last_output.process.stdin as console:
+        script = launch.write(RANK, "rank.sh")
+        job = launch.start(*options, script, habits, stdout=console, stderr=console)
 
     def ranks_of(attempt):
         files = [launch.folder / f"pid.{attempt}.{rank}" for rank in range(count)]
@@ -94,5 +91,45 @@ def test_chaos(launch, seed):
     job.wait(expected)
     if expected == -9:
         wait_until(lambda: not launch.survivors(), "every descendant to die")
+    last_output.wait(0)
     assert not launch.survivors() and not list(launch.temp.iterdir())
-    assert (launch.folder / "r.json").exists()
+    report = json.loads((launch.folder / "r.json").read_text())
+    assert report["exit_code"] == (137 if expected == -9 else expected)
+    if expected == 0:
+        assert (report["root_cause"], report["restarts"]) == (None, attempt)
+    else:
+        assert report["root_cause"]["message"] in last_output.out
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + ROUNDS // 5))
+def test_chaos_on_several_nodes(nodes, launch, seed):
+    chance = random.Random(seed)
+
+    def join(*options):
+        return nodes.c10d("1:4", "--max-restarts", 9, *options, conf="last_call_timeout=0")
+
+    jobs, restarts = [join("--report", "r.json")], 0
+    nodes.world(*jobs)
+    for _ in range(5):
+        moves = ["fail", "restart"] + ["join"] * (4 - len(jobs))
+        move = chance.choice(moves + ["slay", "preempt"] * (len(jobs) - 1))
+        if move == "fail":
+            nodes.end_rank(chance.randrange(len(jobs)), 3)
+            restarts += 1
+        elif move == "restart":
+            launch.run("ctl", "restart", chance.choice(jobs).pid)
+        elif move == "join":
+            jobs.append(join())
+        elif move == "slay":
+            multinode.kill_node(jobs.pop(chance.randrange(1, len(jobs))))
+        else:
+            jobs.pop(chance.randrange(1, len(jobs))).signal(signal.SIGTERM).wait(143)
+        world = nodes.world(*jobs)
+        assert {rank["TORCHELASTIC_RESTART_COUNT"] for rank in world} == {str(restarts)}
+
+    launch.run("ctl", "stop", chance.choice(jobs).pid)
+    for job in jobs:
+        assert "launch ctl" in job.wait(143).err.splitlines()[-1]
+    report = json.loads((launch.folder / "r.json").read_text())
+    assert (report["exit_code"], report["restarts"]) == (143, restarts)
+    assert not (launch.folder / "overlap").exists()
