@@ -65,7 +65,8 @@ void Ending::send_reports() {
   worker_.run([files = std::move(files)] { return write_reports(files); },
               [this](const std::vector<Error>& errors) {
                 status_ = status_after(errors, status_);
-                if (unwritten_ == 0 || --unwritten_ > 0) return;
+                if (unwritten_ == 0) return;  // they had been given up
+                if (--unwritten_ > 0) return;
                 patience_.cancel();
                 if (flushing_) flush();
               });

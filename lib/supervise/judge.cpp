@@ -128,7 +128,7 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   verdict.root_cause = first != nullptr ? root_cause_of(*first) : blamed->cause;
   verdict.exit_code = first != nullptr ? first->exit_code : blamed->exit_code;
   if (first != nullptr && blamed && may_be_unrelated(*first, *blamed))
-    verdict.root_cause->detail += sformat("just before: {}\n", blamed->cause.headline);
+    verdict.root_cause->headline += "; just before, " + blamed->cause.headline;
 
   const auto with = [&](const auto& test) {
     return std::find_if(interruptions.begin(), interruptions.end(),

@@ -152,3 +152,14 @@ TEST_CASE("a survivor that ends by itself is not blamed for an error that it had
   CHECK(judge_one({raised(0, 1, 21), exited(1, 3, 20)}).root_cause->rank == 1);
   CHECK(judge_one({raised(0, 19.5, 21), exited(1, 137, 20)}).root_cause->rank == 1);
 }
+
+TEST_CASE("a signal that follows closely on a failure does not hide it") {
+  const NodeResult result{.ranks = {exited(0, 3, 10.0)},
+                          .interruptions = {{.cause = Cause::kSignal,
+                                             .exit_code = 130,
+                                             .message = "stopped by SIGINT",
+                                             .time = 10.5}}};
+  const Verdict verdict = judge({result}, {}, {});
+  CHECK(verdict.exit_code == 130);
+  CHECK(verdict.root_cause->headline == "stopped by SIGINT; just before, rank 0 on h exited 3");
+}
