@@ -216,8 +216,9 @@ def test_a_rank_that_never_imports_the_preloaded_torch_ends_cleanly(launch):
 
 @pytest.mark.timeout(300 + 60 * JOBS_IN_A_ROW)
 def test_jobs_in_a_row_all_end(launch):
-    """The model is a global that lives until the interpreter ends, which is where forks hang."""
+    """Forks hang as the interpreter ends. Under any launcher, gloo may abort if DDP outlives it."""
     script = launch.write("""
+        import gc
         from reporting import report
         import torch
         torch.distributed.init_process_group("gloo")
@@ -227,11 +228,11 @@ def test_jobs_in_a_row_all_end(launch):
         optimizer.step()
         report(model)
         torch.distributed.barrier()
+        model = model.module
+        gc.collect()
         torch.distributed.destroy_process_group()
     """)
     for done in range(JOBS_IN_A_ROW):
-        job = launch.run("--preload", "-n", 2, script, status=None)
-        # With such a model, gloo now and then aborts as the interpreter ends, under any launcher.
-        assert job.status == 0 or "terminate called" in job.err, job.err
+        job = launch.run("--preload", "-n", 2, script)
         assert [rank["shared"] for rank in facts(job)] == [True, True]
         print(f"job {done + 1} ended with status {job.status}", flush=True)
