@@ -9,12 +9,11 @@
 #include "agent/parent_link.hpp"
 #include "agent/preparer.hpp"
 #include "agent/signal_gate.hpp"
+#include "agent/torchrun_services.hpp"
 #include "base/log.hpp"
 #include "base/signal_names.hpp"
 #include "base/text.hpp"
-#include "inspect/file_timers.hpp"
 #include "inspect/inspector.hpp"
-#include "inspect/liveness.hpp"
 #include "os/procfs.hpp"
 #include "os/self.hpp"
 #include "rendezvous/cluster.hpp"
@@ -106,37 +105,16 @@ class Agent final : public inspect::Subject {
       parent_.emplace(loop_, *spec_.parent_fd,
                       [this, why](bool died) { died ? abandon(why) : interrupt(why, SIGKILL); });
     }
-    open_torchrun_services();
+    services_.open_timers(loop_, setup_, run_folder_, [this](pid_t pid, const std::string& scope) {
+      if (attempt_) attempt_->note_timer(pid, scope);
+    });
+    services_.open_liveness(loop_, setup_, [this] { return phase(); });
     if (setup_.command.is_python() || spec_.supervision.hang_timeout) hook_.emplace(run_folder_);
     if (spec_.preload.enabled) start_preload();
     // A short job does not pay for the thread.
     upkeep_.start(1s, [this] { run_folder_.start_upkeep(); });
     dispatch(event::Tick{});
     preparer_.start();
-  }
-
-  void open_torchrun_services() {
-    Environment env = setup_.env;
-    for (const auto& [name, value] : spec_.env) env[name] = value;
-    if (lookup(env, "TORCHELASTIC_ENABLE_FILE_TIMER") == "1") {
-      timers_.emplace(
-          loop_,
-          lookup_filled(env, "TORCHELASTIC_TIMER_FILE").value_or(run_folder_.path() + "/timers"),
-          [this](pid_t pid, const std::string& scope) {
-            if (attempt_) attempt_->note_timer(pid, scope);
-          });
-      run_folder_.keep_reachable(timers_->path(), timers_->fd());
-    }
-    const auto text = lookup_filled(env, "TORCHELASTIC_HEALTH_CHECK_PORT");
-    if (!text || spec_.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
-    const auto port = parse_integer(*text).value_or(0);
-    try {
-      if (port < 1 || port > 65535)
-        throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
-      liveness_.emplace(loop_, static_cast<int>(port), [this] { return phase(); });
-    } catch (const Error& error) {
-      log::say("{}; the job goes on without it", error.what());  // as under torchrun
-    }
   }
 
   void start_preload() {
@@ -186,7 +164,7 @@ class Agent final : public inspect::Subject {
   void start_attempt() {
     if (supervisor_.state() != State::kJoining) return;
     Environment variables = payloads_.variables();
-    if (timers_) variables["TORCHELASTIC_TIMER_FILE"] = timers_->path();
+    if (services_.timers) variables["TORCHELASTIC_TIMER_FILE"] = services_.timers->path();
     attempt_.emplace(Attempt::Surroundings{setup_, loop_, reaper_, relay_, logs_, run_folder_,
                                            hook_ ? &*hook_ : nullptr,
                                            preload_ ? &*preload_ : nullptr, std::move(variables)},
@@ -265,7 +243,7 @@ class Agent final : public inspect::Subject {
 
   void set_suspended(bool suspended) {
     inspector_.set_paused(suspended);
-    if (timers_) timers_->set_paused(suspended);
+    if (services_.timers) services_.timers->set_paused(suspended);
     if (!suspended && !suspended_) return;
     suspended_ = suspended;
     // Ranks have no controlling terminal, and so would not heed SIGTSTP.
@@ -376,7 +354,7 @@ class Agent final : public inspect::Subject {
     relay_.close_all();
     const bool outlasted = std::exchange(outlasted_linger_, false);
     if (!result.killed.empty()) log::say_line(report::killed_line(result.killed, outlasted));
-    if (timers_) timers_->clear();
+    if (services_.timers) services_.timers->clear();
     lifeline_.terminal.restore();
     if (!cut_off_) return cluster_->finish(std::move(result));
     on_verdict(supervise::judge({std::move(result)}, {}, {membership_.restarts}));
@@ -447,8 +425,7 @@ class Agent final : public inspect::Subject {
   Preparer preparer_;
   inspect::Inspector inspector_;
   std::optional<ParentLink> parent_;
-  std::optional<inspect::FileTimers> timers_;
-  std::optional<inspect::Liveness> liveness_;
+  TorchrunServices services_;
   std::optional<inspect::StackHook> hook_;
   std::optional<preload::Server> preload_;
   std::unique_ptr<rendezvous::Cluster> cluster_;

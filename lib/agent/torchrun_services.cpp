@@ -1,0 +1,44 @@
+#include "agent/torchrun_services.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace launch::agent {
+namespace {
+
+Environment with_users_variables(const Setup& setup) {
+  Environment env = setup.env;
+  for (const auto& [name, value] : setup.spec.env) env[name] = value;
+  return env;
+}
+
+}  // namespace
+
+void TorchrunServices::open_timers(os::Loop& loop, const Setup& setup, os::RunFolder& folder,
+                                   OnExpiry on_expiry) {
+  const Environment env = with_users_variables(setup);
+  if (lookup(env, "TORCHELASTIC_ENABLE_FILE_TIMER") != "1") return;
+  timers.emplace(loop,
+                 lookup_filled(env, "TORCHELASTIC_TIMER_FILE").value_or(folder.path() + "/timers"),
+                 std::move(on_expiry));
+  folder.keep_reachable(timers->path(), timers->fd());
+}
+
+void TorchrunServices::open_liveness(os::Loop& loop, const Setup& setup,
+                                     std::function<std::string()> phase) {
+  const auto text = lookup_filled(with_users_variables(setup), "TORCHELASTIC_HEALTH_CHECK_PORT");
+  if (!text || setup.spec.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
+  const auto port = parse_integer(*text).value_or(0);
+  try {
+    if (port < 1 || port > 65535)
+      throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
+    liveness.emplace(loop, static_cast<int>(port), std::move(phase));
+  } catch (const Error& error) {
+    log::say("{}; the job goes on without it", error.what());
+  }
+}
+
+}  // namespace launch::agent
