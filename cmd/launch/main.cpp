@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "cli/ctl_arguments.hpp"
 #include "cli/parse.hpp"
-#include "inspect/ctl.hpp"
+#include "ctl/ctl.hpp"
 #include "os/fd.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
@@ -36,7 +36,7 @@ int run(const std::vector<std::string>& args) {
   if (!args.empty() && args[0] == "ctl") {
     const auto parsed = cli::parse_ctl({args.begin() + 1, args.end()});
     if (const auto* help = std::get_if<std::string>(&parsed)) return print(*help);
-    return inspect::run_ctl(std::get<job::CtlRequest>(parsed));
+    return ctl::run_ctl(std::get<job::CtlRequest>(parsed));
   }
   const Environment env = os::current_environment();
   const cli::Invocation invocation = cli::parse(args, env, read_job_file, find_standing(env));

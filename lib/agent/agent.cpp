@@ -13,10 +13,10 @@
 #include "base/log.hpp"
 #include "base/signal_names.hpp"
 #include "base/text.hpp"
-#include "inspect/inspector.hpp"
+#include "cluster/cluster.hpp"
+#include "ctl/responder.hpp"
 #include "os/procfs.hpp"
 #include "os/self.hpp"
-#include "rendezvous/cluster.hpp"
 #include "supervise/judge.hpp"
 #include "supervise/supervisor.hpp"
 #include "topology/cgroup.hpp"
@@ -32,7 +32,7 @@ using State = supervise::Supervisor::State;
 
 constexpr Duration kLookEvery = 100ms;
 
-class Agent final : public inspect::Subject {
+class Agent final : public ctl::Subject {
  public:
   Agent(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Publisher& publisher)
       : setup_(setup),
@@ -54,12 +54,16 @@ class Agent final : public inspect::Subject {
                }),
         store_(loop_, [this] { dispatch(event::RanksMet{}); }),
         payloads_(run_folder.path(), spec_.payloads.via_file,
-                  [] { return inspect::Memory(topology::cgroup_folders("memory")).available(); }),
+                  [] { return topology::Memory(topology::cgroup_folders("memory")).available(); }),
         preparer_(
             loop_, reaper_, relay_, setup, payloads_, [this] { join(); },
             [this](const Error& error) { fail(error); }),
-        inspector_(loop_, reaper_, *this,
-                   {spec_, setup.env, setup.command.path, run_folder.path(), lifeline.guard}) {}
+        stacks_(
+            loop_, reaper_, [this] { return live_ranks(); }, setup.env, setup.command.path,
+            run_folder.path()),
+        hangs_(
+            loop_, spec_.supervision, [this] { return live_ranks(); }, stacks_, responder_,
+            [this](Interruption why) { interrupt(std::move(why), SIGTERM); }) {}
 
   int run() {
     loop_.post([this] { begin(); });
@@ -75,12 +79,19 @@ class Agent final : public inspect::Subject {
     return ending_.status();
   }
 
-  std::vector<inspect::LiveRank> live_ranks() const override {
-    return attempt_ ? attempt_->live_ranks() : std::vector<inspect::LiveRank>();
+  std::vector<hang::LiveRank> live_ranks() const override {
+    return attempt_ ? attempt_->live_ranks() : std::vector<hang::LiveRank>();
   }
-  int attempt() const override { return membership_.attempt; }
-  std::string run_id() const override { return membership_.run_id; }
-  std::string phase() const override {
+  ctl::About about() const override {
+    return {lifeline_.guard,
+            membership_.run_id,
+            spec_.program.name,
+            phase(),
+            static_cast<int>(live_ranks().size()),
+            membership_.attempt,
+            Clock::now() - born_};
+  }
+  std::string phase() const {
     return suspended_ ? "suspended" : supervise::name_of(supervisor_.state());
   }
 
@@ -89,13 +100,8 @@ class Agent final : public inspect::Subject {
     dispatch(event::Interrupted{std::move(why), signal});
   }
 
-  void ask_others(const std::string& question, Duration limit, inspect::Answers done) override {
-    if (!cluster_) return done({});
-    cluster_->ask_others(question, limit, [done = std::move(done)](const auto& theirs) {
-      std::vector<inspect::Answer> answers;
-      for (const auto& answer : theirs) answers.push_back({answer.host, answer.body});
-      done(answers);
-    });
+  void ask_others(const std::string& question, Duration limit, Answers done) override {
+    cluster_ ? cluster_->ask_others(question, limit, std::move(done)) : done({});
   }
 
  private:
@@ -118,7 +124,7 @@ class Agent final : public inspect::Subject {
   }
 
   void start_preload() {
-    preload::Settings settings = preload_settings(setup_);
+    preload::Job settings = preload_job(setup_);
     hook_->add_to(settings.env, setup_.env);
     settings.stdout_is_terminal = relay_.on_terminal(output::kStdout, {});
     settings.stderr_is_terminal = relay_.on_terminal(output::kStderr, {});
@@ -132,7 +138,7 @@ class Agent final : public inspect::Subject {
 
   void open_cluster() {
     if (!cluster_) {
-      cluster_ = rendezvous::open_cluster(
+      cluster_ = cluster::open_cluster(
           {loop_, spec_, setup_.env, setup_.rank_count(), store_, payloads_},
           {.on_world = [this](const job::Membership& membership) { on_world(membership); },
            .on_alarm =
@@ -142,7 +148,7 @@ class Agent final : public inspect::Subject {
                },
            .on_verdict = [this](const supervise::Verdict& verdict) { on_verdict(verdict); },
            .on_question = [this](const std::string& question,
-                                 const auto& reply) { inspector_.answer(question, reply); },
+                                 const auto& reply) { responder_.answer(question, reply); },
            .on_fatal = [this](const Error& error) { on_fatal(error); }});
     }
   }
@@ -177,7 +183,7 @@ class Agent final : public inspect::Subject {
     payloads_.check_unchanged();
     attempt_->start();
     if (parent_) parent_->tell_started(membership_.attempt, attempt_->pids());
-    inspector_.ranks_started();
+    hangs_.ranks_started();
     if (suspended_) on_signal(SIGTSTP);
     for (const auto alarm : std::exchange(early_alarms_, {})) dispatch(event::Alarmed{alarm});
   }
@@ -242,7 +248,7 @@ class Agent final : public inspect::Subject {
   }
 
   void set_suspended(bool suspended) {
-    inspector_.set_paused(suspended);
+    hangs_.set_paused(suspended);
     if (services_.timers) services_.timers->set_paused(suspended);
     if (!suspended && !suspended_) return;
     suspended_ = suspended;
@@ -276,7 +282,7 @@ class Agent final : public inspect::Subject {
 
   void look_at_processes() {
     const State state = supervisor_.state();
-    if (state != State::kRunning) inspector_.stop_watching();
+    if (state != State::kRunning) hangs_.stop_watching();
     if (!supervisor_.ending()) return next_look_.cancel();
     Leftovers& leftovers = attempt_->leftovers();
     // Only our own children tell us of their exit.
@@ -311,7 +317,7 @@ class Agent final : public inspect::Subject {
   // A scheduler's signal is on its way to the other nodes too, and ours must not overtake it.
   void tell_others(os::Callback tell) {
     const bool wait = signalled_ && spec_.supervision.scheduler_signals_ranks;
-    wait ? signal_skew_.start(rendezvous::kSignalSkew, std::move(tell)) : tell();
+    wait ? signal_skew_.start(cluster::kSignalSkew, std::move(tell)) : tell();
   }
 
   void perform(const action::LookAtSurvivors& /*look*/) {
@@ -348,7 +354,7 @@ class Agent final : public inspect::Subject {
 
   void perform(const action::Report& report) {
     if (report.stuck) note_stuck();
-    inspector_.ranks_ended();
+    hangs_.ranks_ended();
     supervise::NodeResult result = attempt_->result();
     attempt_.reset();
     relay_.close_all();
@@ -376,7 +382,7 @@ class Agent final : public inspect::Subject {
     preparer_.cancel();
     upkeep_.cancel();
     signal_skew_.cancel();
-    inspector_.ranks_ended();
+    hangs_.ranks_ended();
     attempt_.reset();
     preload_.reset();
     os::kill_children_and_wait(stuck_ ? Duration(10ms) : supervise::Supervisor::kKillLimit);
@@ -394,7 +400,7 @@ class Agent final : public inspect::Subject {
     }
     try {
       // A node that never got as far as joining still owes the others its reason.
-      if (rendezvous::spans_nodes(spec_.rendezvous)) open_cluster();
+      if (cluster::spans_nodes(spec_.rendezvous)) open_cluster();
     } catch (const Error& error) {
       log::debug("cannot tell the other nodes: {}", error.what());
     }
@@ -423,12 +429,14 @@ class Agent final : public inspect::Subject {
   store::Server store_;
   payload::Payloads payloads_;
   Preparer preparer_;
-  inspect::Inspector inspector_;
+  hang::StackCollector stacks_;
+  ctl::Responder responder_{loop_, *this, hangs_};
+  hang::Detector hangs_;
   std::optional<ParentLink> parent_;
   TorchrunServices services_;
-  std::optional<inspect::StackHook> hook_;
-  std::optional<preload::Server> preload_;
-  std::unique_ptr<rendezvous::Cluster> cluster_;
+  std::optional<hang::StackHook> hook_;
+  std::optional<preload::ForkServer> preload_;
+  std::unique_ptr<cluster::Cluster> cluster_;
   std::optional<Attempt> attempt_;
   job::Membership membership_;
   std::deque<supervise::Event> events_;

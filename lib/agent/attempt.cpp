@@ -253,8 +253,8 @@ std::vector<pid_t> Attempt::pids() const {
   return pids;
 }
 
-std::vector<inspect::LiveRank> Attempt::live_ranks() const {
-  std::vector<inspect::LiveRank> live;
+std::vector<hang::LiveRank> Attempt::live_ranks() const {
+  std::vector<hang::LiveRank> live;
   for (const auto& rank : ranks_) {
     if (rank.live.pid != 0) live.push_back(rank.live);
   }

@@ -10,12 +10,12 @@
 #include "agent/folders.hpp"
 #include "agent/leftovers.hpp"
 #include "agent/setup.hpp"
-#include "inspect/memory.hpp"
-#include "inspect/stack_hook.hpp"
-#include "inspect/subject.hpp"
+#include "hang/live_ranks.hpp"
+#include "hang/stack_hook.hpp"
 #include "os/children.hpp"
 #include "output/relay.hpp"
 #include "supervise/supervisor.hpp"
+#include "topology/memory.hpp"
 
 namespace launch::agent {
 
@@ -30,8 +30,8 @@ class Attempt {
     output::Relay& relay;
     LogFolders& logs;
     os::RunFolder& run_folder;
-    const inspect::StackHook* hook = nullptr;
-    preload::Server* preload = nullptr;
+    const hang::StackHook* hook = nullptr;
+    preload::ForkServer* preload = nullptr;
     Environment variables;  ///< for every rank: payloads, the timer FIFO
   };
 
@@ -76,12 +76,12 @@ class Attempt {
   void note_timer(pid_t pid, const std::string& scope);
 
   std::vector<pid_t> pids() const;
-  std::vector<inspect::LiveRank> live_ranks() const;
+  std::vector<hang::LiveRank> live_ranks() const;
   supervise::NodeResult result();
 
  private:
   struct Rank {
-    inspect::LiveRank live;
+    hang::LiveRank live;
     supervise::RankResult result;
     std::string error_file;
     std::optional<output::Tail> last_words;  ///< what comes later is from its helpers
@@ -110,7 +110,7 @@ class Attempt {
   std::optional<double> stopped_at_;
   std::set<int> signals_sent_;
   std::vector<supervise::Interruption> interruptions_;
-  std::optional<inspect::Memory> memory_;
+  std::optional<topology::Memory> memory_;
   std::int64_t memory_kills_ = 0;
 };
 

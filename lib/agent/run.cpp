@@ -7,10 +7,10 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "cluster/cluster.hpp"
 #include "os/run_folder.hpp"
 #include "os/self.hpp"
 #include "plan/render.hpp"
-#include "rendezvous/cluster.hpp"
 
 namespace launch::agent {
 namespace {
@@ -19,7 +19,7 @@ int show_plan(const job::JobSpec& spec, const Environment& env) {
   const Setup setup = make_setup(spec, env);
   plan::Plan plan = foresee_plan(setup);
   if (spec.preload.enabled) {
-    const auto preview = preload::preview(preload_settings(setup));
+    const auto preview = preload::preview(preload_job(setup));
     plan.preload = {preview.modules, preview.notes};
     plan.reasons.push_back("preload: " +
                            (preview.modules.empty() ? "nothing" : join(preview.modules, ", ")));
@@ -53,7 +53,7 @@ template <typename Work>
 auto excusing_errors(const job::JobSpec& spec, const Environment& env, const Work& work) try {
   return work();
 } catch (const Error& error) {
-  rendezvous::excuse_absence(spec, env, error);
+  cluster::excuse_absence(spec, env, error);
   throw;
 }
 

@@ -6,9 +6,9 @@
 #include "agent/survey.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cluster/cluster.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
-#include "rendezvous/cluster.hpp"
 
 namespace launch::agent {
 namespace {
@@ -38,7 +38,7 @@ Setup make_setup(const job::JobSpec& spec, const Environment& env) {
     throw usage_error("--preload needs a Python script or -m, and {} is run directly",
                       spec.program.name);
   }
-  if (!rendezvous::spans_nodes(spec.rendezvous) && spec.output.stdin_rank >= setup.rank_count()) {
+  if (!cluster::spans_nodes(spec.rendezvous) && spec.output.stdin_rank >= setup.rank_count()) {
     throw usage_error("--stdin {}: the job has only {}", *spec.output.stdin_rank,
                       count_of(setup.rank_count(), "rank"));
   }
@@ -62,11 +62,11 @@ void claim_descriptors(const Setup& setup) {
 
 plan::Plan foresee_plan(const Setup& setup) {
   return plan::make_plan(setup.spec, setup.command, setup.placement,
-                         rendezvous::foresee_membership(setup.spec, setup.rank_count()), setup.env);
+                         cluster::foresee_membership(setup.spec, setup.rank_count()), setup.env);
 }
 
-preload::Settings preload_settings(const Setup& setup) {
-  preload::Settings settings{setup.spec, setup.command, setup.placement, setup.env};
+preload::Job preload_job(const Setup& setup) {
+  preload::Job settings{setup.spec, setup.command, setup.placement, setup.env};
   settings.env.erase("LAUNCH_TOKEN");
   const plan::Plan plan = foresee_plan(setup);
   // The stack hook goes in front of this, so it must be the ranks' own even if --env set it.

@@ -4,7 +4,7 @@
 #include "job/command.hpp"
 #include "job/spec.hpp"
 #include "plan/plan.hpp"
-#include "preload/server.hpp"
+#include "preload/fork_server.hpp"
 
 namespace launch::agent {
 
@@ -27,6 +27,6 @@ void claim_descriptors(const Setup& setup);
 /// The plan as far as the options alone determine it. Throws Error.
 plan::Plan foresee_plan(const Setup& setup);
 
-preload::Settings preload_settings(const Setup& setup);
+preload::Job preload_job(const Setup& setup);
 
 }  // namespace launch::agent

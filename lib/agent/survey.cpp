@@ -6,7 +6,7 @@
 #include "base/text.hpp"
 #include "os/self.hpp"
 #include "plan/gpus.hpp"
-#include "plan/place.hpp"
+#include "plan/seating.hpp"
 #include "plan/shares.hpp"
 #include "plan/threads.hpp"
 #include "topology/cgroup.hpp"

@@ -2,7 +2,7 @@
 
 #include "base/environment.hpp"
 #include "job/spec.hpp"
-#include "plan/placement.hpp"
+#include "plan/seats.hpp"
 
 namespace launch::agent {
 

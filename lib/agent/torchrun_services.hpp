@@ -5,8 +5,8 @@
 #include <string>
 
 #include "agent/setup.hpp"
-#include "inspect/file_timers.hpp"
-#include "inspect/liveness.hpp"
+#include "ctl/liveness.hpp"
+#include "hang/file_timers.hpp"
 #include "os/run_folder.hpp"
 
 namespace launch::agent {
@@ -21,8 +21,8 @@ struct TorchrunServices {
   /// A port that cannot be had is a warning, as under torchrun.
   void open_liveness(os::Loop& loop, const Setup& setup, std::function<std::string()> phase);
 
-  std::optional<inspect::FileTimers> timers;
-  std::optional<inspect::Liveness> liveness;
+  std::optional<hang::FileTimers> timers;
+  std::optional<ctl::Liveness> liveness;
 };
 
 }  // namespace launch::agent

@@ -9,7 +9,7 @@
 #include "job/command.hpp"
 #include "job/membership.hpp"
 #include "job/spec.hpp"
-#include "plan/placement.hpp"
+#include "plan/seats.hpp"
 
 namespace launch::plan {
 

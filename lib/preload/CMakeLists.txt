@@ -1,4 +1,4 @@
-launch_library(preload SOURCES channel.cpp message.cpp process.cpp server.cpp setup.cpp shapes.cpp
+launch_library(preload SOURCES channel.cpp message.cpp process.cpp fork_server.cpp setup.cpp shapes.cpp
                sources.cpp USES base job os plan)
 
 foreach(name bootstrap channel discover hazards hook loader openmp origins rank renew reveal scan

@@ -23,12 +23,12 @@ Duration import_timeout(const Environment& env) {
   return *timeout;
 }
 
-std::vector<std::string> argv_of(const Settings& settings, int seat) {
+std::vector<std::string> argv_of(const Job& settings, int seat) {
   return plan::argv_of(settings.spec, settings.command, settings.placement.seats[seat].local_rank);
 }
 
 // The ranks' common variables, with the stack hook in front of their PYTHONPATH.
-Environment server_environment(const Settings& settings, const Shape& shape) {
+Environment server_environment(const Job& settings, const Shape& shape) {
   Environment env = shape.common;
   const auto hooked = lookup(settings.env, "PYTHONPATH");
   const auto first = lookup_filled(parse_environment(settings.foreseen_envs.front()), "PYTHONPATH");
@@ -41,7 +41,7 @@ Environment server_environment(const Settings& settings, const Shape& shape) {
   return env;
 }
 
-void describe_terminal(const Settings& settings, Message& message) {
+void describe_terminal(const Job& settings, Message& message) {
   if (settings.stdout_is_terminal) message.add("terminal", "1");
   if (settings.stderr_is_terminal) message.add("terminal", "2");
   winsize size{};
@@ -51,7 +51,7 @@ void describe_terminal(const Settings& settings, Message& message) {
 
 }  // namespace
 
-Setup make_setup(const Settings& settings, Shape shape) {
+Setup make_setup(const Job& settings, Shape shape) {
   Setup setup{.python = settings.command.path,
               .argv = argv_of(settings, shape.ranks.front()),
               .head_size = settings.command.head.size(),

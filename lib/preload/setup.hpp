@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "preload/fork_server.hpp"
 #include "preload/message.hpp"
-#include "preload/server.hpp"
 #include "preload/shapes.hpp"
 
 namespace launch::preload {
@@ -23,7 +23,7 @@ struct Setup {
 };
 
 /// Throws Error for a bad LAUNCH_PRELOAD_TIMEOUT.
-Setup make_setup(const Settings& settings, Shape shape);
+Setup make_setup(const Job& settings, Shape shape);
 
 /// What keeps the server from giving `launch` what a new process would get; empty if nothing does.
 std::string misfit(const Setup& setup, const os::Launch& launch);

@@ -6,7 +6,7 @@
 
 #include "base/environment.hpp"
 #include "job/spec.hpp"
-#include "plan/placement.hpp"
+#include "plan/seats.hpp"
 
 /// Decides which ranks can share a server.
 namespace launch::preload {

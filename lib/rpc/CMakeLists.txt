@@ -29,8 +29,8 @@ target_link_options(launch_openssl PRIVATE -s -Wl,--as-needed,--gc-sections,--ex
 set_target_properties(launch_openssl PROPERTIES PREFIX "" SUFFIX .so
                       LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
-launch_library(rpc SOURCES address.cpp channel.cpp connection.cpp crypto.cpp dialer.cpp doorway.cpp
-               frame.cpp handshake.cpp openssl_loader.cpp pool.cpp tls.cpp
+launch_library(rpc SOURCES address.cpp channel.cpp connection.cpp crypto.cpp dialer.cpp
+               frame.cpp handshake.cpp openssl_loader.cpp pool.cpp protocol_splitter.cpp tls.cpp
                USES base os PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(launch_rpc launch_openssl)
 set(module "${CMAKE_CURRENT_BINARY_DIR}/launch_openssl.so")

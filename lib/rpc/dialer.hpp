@@ -35,12 +35,12 @@ class Resolver {
 /// Makes one TCP connection, to the first of some addresses that takes it.
 class Dialer {
  public:
-  struct Outcome {
+  struct Dialed {
     os::Fd socket;  ///< non-blocking; empty on failure
     std::string problem;
     bool refused = false;  ///< the host is up, and nothing listens there
   };
-  using Done = std::function<void(Outcome)>;
+  using Done = std::function<void(Dialed)>;
 
   explicit Dialer(os::Loop& loop) : loop_(loop), resolver_(loop), timer_(loop) {}
 

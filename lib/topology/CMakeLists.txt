@@ -1,5 +1,5 @@
-launch_library(topology SOURCES cgroup.cpp drivers.cpp hwloc.cpp nvidia.cpp probe.cpp sysfs.cpp
-               USES base os PRIVATE ${CMAKE_DL_LIBS})
+launch_library(topology SOURCES cgroup.cpp drivers.cpp hwloc.cpp memory.cpp nvidia.cpp probe.cpp
+               sysfs.cpp USES base os PRIVATE ${CMAKE_DL_LIBS})
 
 # A static hwloc is linked. A shared one is loaded by the first plan that needs it, through the
 # program's run path; every release of hwloc 2 has this name.

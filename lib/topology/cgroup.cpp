@@ -9,7 +9,7 @@
 namespace launch::topology {
 namespace {
 
-struct Member {
+struct CgroupPath {
   std::string path;
   bool v1 = false;
 };
@@ -20,15 +20,15 @@ bool lists(std::string_view commas, std::string_view word) {
 }
 
 // Lines read "id:controllers:path", and the path may hold colons.
-std::optional<Member> find_member(std::string_view controller, std::string_view cgroups) {
-  std::optional<Member> unified;
+std::optional<CgroupPath> find_cgroup_path(std::string_view controller, std::string_view cgroups) {
+  std::optional<CgroupPath> unified;
   for (const auto& line : split(cgroups, '\n')) {
     const auto first = line.find(':');
     const auto second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
     const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (lists(controllers, controller)) return Member{line.substr(second + 1), true};
-    if (controllers.empty()) unified = Member{line.substr(second + 1), false};
+    if (lists(controllers, controller)) return CgroupPath{line.substr(second + 1), true};
+    if (controllers.empty()) unified = CgroupPath{line.substr(second + 1), false};
   }
   return unified;
 }
@@ -79,7 +79,7 @@ std::optional<double> quota_of(const std::string& folder) {
 
 std::vector<std::string> cgroup_folders(std::string_view controller, std::string_view cgroups,
                                         std::string_view mountinfo) {
-  const auto member = find_member(controller, cgroups);
+  const auto member = find_cgroup_path(controller, cgroups);
   if (!member) return {};
   const auto path = components(member->path);
   std::vector<std::string> longest;

@@ -28,9 +28,9 @@ Duration time_limit(const Environment& env) {
   return *limit;
 }
 
-std::string describe_failure(std::string_view library, const Answer& answer, Duration limit) {
-  if (answer.kind == Answer::Kind::kFailed) return answer.text;
-  if (answer.kind == Answer::Kind::kCrashed) return sformat("{} crashed", library);
+std::string describe_failure(std::string_view library, const ProbeResult& answer, Duration limit) {
+  if (answer.kind == ProbeResult::Kind::kFailed) return answer.text;
+  if (answer.kind == ProbeResult::Kind::kCrashed) return sformat("{} crashed", library);
   return sformat("{} did not answer in {} (LAUNCH_GPU_TIMEOUT)", library, format_duration(limit));
 }
 
@@ -66,15 +66,15 @@ std::optional<std::vector<Gpu>> ask(std::string_view library,
                                     Duration limit, GpuInventory& inventory) {
   const std::string absent = "absent";
   log::debug("asking {} for the GPUs", library);
-  const Answer answer = probe(
+  const ProbeResult answer = probe(
       [&] {
         const auto gpus = list();
         return gpus ? encode(*gpus) : absent;
       },
       limit);
-  if (answer.kind != Answer::Kind::kGiven) {
+  if (answer.kind != ProbeResult::Kind::kGiven) {
     inventory.failure = describe_failure(library, answer, limit);
-    inventory.hung = answer.kind == Answer::Kind::kTimedOut;
+    inventory.hung = answer.kind == ProbeResult::Kind::kTimedOut;
     return std::nullopt;
   }
   if (answer.text == absent) return std::nullopt;
@@ -152,13 +152,13 @@ GpuInventory find_gpus(const Environment& env, Effort effort) {
 
 int count_xpus(const Environment& env) {
   const Duration limit = time_limit(env);
-  const Answer answer = probe(
+  const ProbeResult answer = probe(
       [&] {
         export_variables(env, {"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY"});
         return count_with_level_zero();
       },
       limit);
-  if (answer.kind != Answer::Kind::kGiven) {
+  if (answer.kind != ProbeResult::Kind::kGiven) {
     throw launcher_error("cannot count Intel GPUs: {}; give --nproc a number",
                          describe_failure("Level Zero", answer, limit));
   }

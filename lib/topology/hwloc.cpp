@@ -228,9 +228,10 @@ Machine read_topology_file(const std::string& path) {
   if (!contains(*bytes, "</topology>")) throw refusal("it is cut short");
   const std::string xml = replace_all(std::string_view(*bytes).substr(start), "\r", "");
   // hwloc aborts on some damaged files, so a child tries first.
-  const Answer trial = probe([&] { return std::to_string(parse_topology(xml).cores.size()); }, 60s);
-  if (trial.kind == Answer::Kind::kFailed) throw refusal(trial.text);
-  if (trial.kind != Answer::Kind::kGiven) throw refusal("hwloc cannot make sense of it");
+  const ProbeResult trial =
+      probe([&] { return std::to_string(parse_topology(xml).cores.size()); }, 60s);
+  if (trial.kind == ProbeResult::Kind::kFailed) throw refusal(trial.text);
+  if (trial.kind != ProbeResult::Kind::kGiven) throw refusal("hwloc cannot make sense of it");
   return parse_topology(xml);
 }
 

@@ -61,25 +61,25 @@ class Prober {
   pid_t pid_;
 };
 
-Answer await_reply(int pipe, TimePoint deadline) {
+ProbeResult await_reply(int pipe, TimePoint deadline) {
   std::string text;
   while (!text.ends_with('\0')) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    if (left <= 0ms) return {Answer::Kind::kTimedOut};
+    if (left <= 0ms) return {ProbeResult::Kind::kTimedOut};
     pollfd readable{pipe, POLLIN, 0};
     if (::poll(&readable, 1, static_cast<int>(std::min(left, 60'000ms).count())) <= 0) continue;
     std::array<char, 4096> buffer{};
     const auto got = ::read(pipe, buffer.data(), buffer.size());
-    if (got <= 0) return {Answer::Kind::kCrashed};
+    if (got <= 0) return {ProbeResult::Kind::kCrashed};
     text.append(buffer.data(), got);
   }
-  return {text.front() == kGiven ? Answer::Kind::kGiven : Answer::Kind::kFailed,
+  return {text.front() == kGiven ? ProbeResult::Kind::kGiven : ProbeResult::Kind::kFailed,
           text.substr(1, text.size() - 2)};
 }
 
 }  // namespace
 
-Answer probe(const std::function<std::string()>& question, Duration limit) {
+ProbeResult probe(const std::function<std::string()>& question, Duration limit) {
   os::Pipe pipe = os::make_pipe();
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();

@@ -9,7 +9,7 @@
 
 namespace launch::topology {
 
-struct Answer {
+struct ProbeResult {
   enum class Kind { kGiven, kFailed, kCrashed, kTimedOut };
   Kind kind = Kind::kCrashed;
   std::string text;  ///< what the question returned, or the message of what it threw
@@ -18,7 +18,7 @@ struct Answer {
 /// Runs `question` in a short-lived child, so that a library which hangs, crashes, prints or
 /// starts threads leaves this process as it was. Call it before there is any thread.
 /// Throws Error if no child can be started.
-Answer probe(const std::function<std::string()>& question, Duration limit);
+ProbeResult probe(const std::function<std::string()>& question, Duration limit);
 
 /// Gives a question's libraries the job's values of some variables, which --env may have changed.
 void export_variables(const Environment& env, std::initializer_list<const char*> names);

@@ -13,9 +13,9 @@
 #include <cstdio>
 #include <set>
 
+#include "cluster/cluster.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
-#include "rendezvous/cluster.hpp"
 
 namespace {
 
@@ -26,7 +26,7 @@ Duration run_nodes(const job::JobSpec& spec, const Environment& env, int count, 
   os::Loop loop;
   store::Server store(loop);
   payload::Payloads payloads("", false);
-  std::vector<std::unique_ptr<rendezvous::Cluster>> nodes(count);
+  std::vector<std::unique_ptr<cluster::Cluster>> nodes(count);
   std::set<int> places;
   int present = count;
   Duration meeting{};
@@ -43,11 +43,11 @@ Duration run_nodes(const job::JobSpec& spec, const Environment& env, int count, 
         if (--present == 0) loop.stop();
       });
     };
-    node = rendezvous::open_cluster({loop, spec, env, 1, store, payloads},
-                                    {.on_world = on_world,
-                                     .on_alarm = [](int, supervise::Alarm) {},
-                                     .on_verdict = on_verdict,
-                                     .on_fatal = [](const Error& error) { throw error; }});
+    node = cluster::open_cluster({loop, spec, env, 1, store, payloads},
+                                 {.on_world = on_world,
+                                  .on_alarm = [](int, supervise::Alarm) {},
+                                  .on_verdict = on_verdict,
+                                  .on_fatal = [](const Error& error) { throw error; }});
     node->join();
   }
   listening.reset();

@@ -8,10 +8,11 @@
 #include "base/text.hpp"
 #include "cli/hostlist.hpp"
 #include "cli/parse.hpp"
-#include "inspect/stack_text.hpp"
+#include "cluster/protocol/messages.hpp"
+#include "ctl/messages.hpp"
+#include "hang/stack_text.hpp"
 #include "output/line_mixer.hpp"
 #include "plan/gpus.hpp"
-#include "rendezvous/messages.hpp"
 #include "rpc/address.hpp"
 #include "rpc/frame.hpp"
 #include "rpc/handshake.hpp"
@@ -74,9 +75,9 @@ void frames(std::string_view input) {
 // The first byte says which kind of message the rest is.
 void messages(std::string_view input) {
   const std::string_view body = input.substr(std::min<std::size_t>(1, input.size()));
-  if (input.starts_with('c')) rpc::unpack<rendezvous::ToCoordinator>(body);
-  if (input.starts_with('m')) rpc::unpack<rendezvous::ToMember>(body);
-  if (input.starts_with('q')) rpc::unpack<inspect::Question>(body);
+  if (input.starts_with('c')) rpc::unpack<cluster::ToCoordinator>(body);
+  if (input.starts_with('m')) rpc::unpack<cluster::ToMember>(body);
+  if (input.starts_with('q')) rpc::unpack<ctl::Question>(body);
   if (input.starts_with('r')) supervise::decode_node_result(body);
   if (input.starts_with('v')) supervise::decode_verdict(body);
 }
@@ -138,8 +139,8 @@ void evidence(std::string_view input) {
   supervise::read_error_file(input);
   const std::string shown = supervise::last_lines(input, 5);
   promise(printable(shown) == shown);
-  inspect::parse_faulthandler_dump(input);
-  inspect::parse_py_spy(input);
+  hang::parse_faulthandler_dump(input);
+  hang::parse_py_spy(input);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "plan/place.hpp"
+#include "plan/seating.hpp"
 
 /// Generated machines, and plans for them in a form that is easy to compare.
 namespace machines {

@@ -7,8 +7,8 @@
 #include "catch.hpp"
 #include "os/net.hpp"
 #include "rpc/dialer.hpp"
-#include "rpc/doorway.hpp"
 #include "rpc/frame.hpp"
+#include "rpc/protocol_splitter.hpp"
 
 using namespace launch;
 using namespace launch::rpc;
@@ -259,7 +259,7 @@ TEST_CASE("with the wrong token no request is served") {
   CHECK(ends.closure->kind == Closure::Kind::kMismatch);
 }
 
-TEST_CASE("a doorway sorts connections by their first byte", "[threads]") {
+TEST_CASE("a splitter sorts connections by their first byte", "[threads]") {
   os::Loop loop;
   std::string sorted;
   const auto note = [&](char kind) {
@@ -268,11 +268,11 @@ TEST_CASE("a doorway sorts connections by their first byte", "[threads]") {
       loop.stop();
     };
   };
-  const Doorway doorway(loop, os::listen_tcp("127.0.0.1", 0), note('L'), note('S'));
+  const ProtocolSplitter splitter(loop, os::listen_tcp("127.0.0.1", 0), note('L'), note('S'));
   Dialer dialer(loop);
   std::vector<os::Fd> clients;
   for (const std::string& first : {std::string(), std::string("LAUNCH"), std::string(1, '\0')}) {
-    dialer.dial(Endpoint{"127.0.0.1", doorway.port()}, kPatience, [&](Dialer::Outcome outcome) {
+    dialer.dial(Endpoint{"127.0.0.1", splitter.port()}, kPatience, [&](Dialer::Dialed outcome) {
       os::write_all(outcome.socket.get(), first);
       clients.push_back(std::move(outcome.socket));
       if (first.empty()) loop.stop();

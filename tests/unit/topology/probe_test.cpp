@@ -9,7 +9,7 @@
 
 using namespace launch;
 using topology::probe;
-using Kind = topology::Answer::Kind;
+using Kind = topology::ProbeResult::Kind;
 
 TEST_CASE("a probe answers, fails, dies or runs out of time, and is gone afterwards") {
   CHECK(probe([] { return std::string(200'000, 'x'); }, 1h).text.size() == 200'000);

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "job/membership.hpp"
+#include "job/spec.hpp"
+#include "os/loop.hpp"
+#include "payload/payloads.hpp"
+#include "store/server.hpp"
+#include "supervise/outcome.hpp"
+
+namespace launch::cluster {
+
+/// A scheduler's signal reaches nodes at different times. One that it reaches first waits this long
+/// before it has the others stop their ranks, which would otherwise be signalled twice.
+constexpr Duration kSignalSkew = 2s;
+
+/// The rest of the job, as one launcher sees it. Each attempt goes:
+///
+///     join() -> on_world -> (raise, on_alarm)* -> finish() -> on_verdict
+///
+/// and then `join` again, or `leave`. Events come from the loop, never from inside a call.
+class Cluster {
+ public:
+  using Reply = std::function<void(std::string)>;
+
+  struct Events {
+    /// Start ranks. The store is empty and listening, and shared payloads have arrived.
+    std::function<void(const job::Membership&)> on_world;
+    /// From another launcher, or from the cluster itself when a node is lost or joins.
+    std::function<void(int attempt, supervise::Alarm)> on_alarm;
+    /// Follows every `finish`, in bounded time once all ranks have ended. A launcher that has no
+    /// attempt (a spare, or one between attempts) gets one too, when the job ends without it.
+    std::function<void(const supervise::Verdict&)> on_verdict;
+    /// Another launcher's `ask_others`.
+    std::function<void(std::string question, Reply)> on_question;
+    /// This launcher cannot go on. It stops its ranks and leaves, without `finish`.
+    std::function<void(const Error&)> on_fatal;
+  };
+
+  struct Answer {
+    int launcher = 0;
+    std::string host;
+    std::optional<std::string> body;  ///< none if it did not answer in time
+  };
+
+  virtual ~Cluster() = default;
+
+  /// This node is ready for an attempt: its health check and any back-off are over.
+  virtual void join() = 0;
+
+  /// Tells the other launchers.
+  virtual void raise(int attempt, supervise::Alarm alarm) = 0;
+
+  /// Nothing of the attempt is left on this node.
+  virtual void finish(supervise::NodeResult result) = 0;
+
+  /// This node was interrupted after `finish`. The verdict still follows.
+  virtual void tell(const supervise::Interruption& /*why*/) {}
+
+  /// Puts a question to every other launcher of the current world.
+  virtual void ask_others(const std::string& question, Duration limit,
+                          std::function<void(std::vector<Answer>)> done) = 0;
+
+  /// Before `leave`: tells the others why this launcher goes without a verdict.
+  virtual void excuse(const supervise::Interruption& /*why*/) {}
+
+  /// The launcher is about to exit, at any stage. `done` follows within a short, bounded time.
+  virtual void leave(std::function<void()> done) = 0;
+};
+
+struct Context {
+  os::Loop& loop;
+  const job::JobSpec& spec;
+  const Environment& env;
+  int rank_count;  ///< how many ranks this launcher runs
+  store::Server& store;
+  payload::Payloads& payloads;
+};
+
+/// Whether the job can have more than this launcher.
+inline bool spans_nodes(const job::RendezvousSpec& spec) {
+  return !spec.standalone && spec.max_nodes > 1;
+}
+
+/// Throws Error for bad settings and for a port that is in use.
+std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events events);
+
+/// For a launcher that ends before it could open its cluster: gives the others its reason, where
+/// they would otherwise wait for it in vain. Takes a short, bounded time.
+void excuse_absence(const job::JobSpec& spec, const Environment& env, const Error& why);
+
+/// The membership that --dry-run shows, from the options alone. Checks them as `open_cluster` does.
+job::Membership foresee_membership(const job::JobSpec& spec, int rank_count);
+
+}  // namespace launch::cluster

@@ -1,0 +1,148 @@
+// The coordinator's entry points: each event is followed by whatever is then due.
+
+#include "cluster/coordinator/coordinator.hpp"
+
+#include "base/error.hpp"
+#include "supervise/codec.hpp"
+
+namespace launch::cluster {
+
+Coordinator::Coordinator(const Settings& settings, std::string own_id, Record record,
+                         Effects& effects, TimePoint now)
+    : settings_(settings),
+      effects_(effects),
+      roster_(settings, std::move(own_id)),
+      record_(std::move(record)),
+      now_(now),
+      absent_(record_.tickets.begin(), record_.tickets.end()),
+      absent_until_(record_.next_attempt > 0 ? now + settings.heartbeat_limit : now),
+      last_loss_{exit_status::kLauncher, "the coordinating node was lost"} {
+  begin_gathering({});
+  advance();
+}
+
+void Coordinator::receive(Link link, ToCoordinator message, TimePoint now) {
+  now_ = now;
+  std::visit(
+      [&]<typename Kind>(Kind& said) {
+        if constexpr (std::is_same_v<Kind, Hello>) {
+          if (!knows(link)) greet(link, std::move(said));
+        } else if (knows(link)) {
+          on(link, said);
+        }
+      },
+      message);
+  advance();
+}
+
+void Coordinator::lose(Link link, const std::string& why, TimePoint now) {
+  if (!knows(link)) return;
+  now_ = now;
+  part(link, exit_status::kLauncher, sformat("was lost: {}", why));
+  advance();
+}
+
+void Coordinator::saved(int serial, TimePoint now) {
+  if (serial == serial_) saving_ = false;
+  tick(now);
+}
+
+void Coordinator::tick(TimePoint now) {
+  now_ = now;
+  advance();
+}
+
+bool Coordinator::expects_latecomers() const {
+  return !has_run_ && settings_.replace_timeout == 0s && arrivals_ < settings_.max_nodes;
+}
+
+void Coordinator::greet(Link link, Hello hello) {
+  // It may be a script's next launcher, which must not take this job's outcome for its own. It
+  // calls again, and finds its own coordinator once we are gone.
+  if (phase_ == Phase::kEnded && has_run_) return effects_.hang_up(link);
+  if (const auto earlier = roster_.link_of(hello.id)) {
+    // It gave up on a connection that we had not missed yet.
+    part(*earlier, exit_status::kLauncher, "was lost: its connection broke");
+    effects_.hang_up(*earlier);
+  }
+  if (const auto objection = roster_.objection(hello)) {
+    constexpr int kRefusalsShown = 5;
+    if (!(objection->other_job && hello.searching) && ++refusals_ <= kRefusalsShown) {
+      tell_own(sformat("refused a node: {}", objection->why));
+    }
+    return dismiss(link, *objection);
+  }
+  ++arrivals_;
+  if (phase_ == Phase::kEnded) return dismiss(link, *last_word_);
+  Node& node = roster_.add(link, std::move(hello));
+  const auto ticket = node.hello.ticket;
+  if (ticket && phase_ == Phase::kGathering &&
+      (absent_.erase(*ticket) > 0 || (seats_.empty() && ticket == record_.coordinator_ticket))) {
+    node.ticket = ticket;
+    has_run_ = true;
+  }
+  if (phase_ == Phase::kGathering && (node.ticket || node.hello.running)) awaited_.insert(link);
+  effects_.send(link, Welcome{record_.job});
+}
+
+void Coordinator::dismiss(Link link, const ToMember& last_word) {
+  effects_.send(link, last_word);
+  effects_.hang_up(link);
+}
+
+void Coordinator::advance() {
+  Phase before{};
+  do {
+    before = phase_;
+    next_tick_ = TimePoint::max();
+    if (phase_ == Phase::kGathering) {
+      gather();
+    } else if (phase_ == Phase::kOpening) {
+      if (!saving_ && awaited_.empty()) start_world();
+    } else if (phase_ == Phase::kRunning) {
+      watch_attempt();
+    } else if (phase_ == Phase::kJudging && !saving_) {
+      announce_verdict();
+    }
+  } while (phase_ != before);
+}
+
+bool Coordinator::reached(TimePoint when) {
+  if (now_ < when) next_tick_ = std::min(next_tick_, when);
+  return now_ >= when;
+}
+
+void Coordinator::save() {
+  ++serial_;
+  if (!settings_.uses_etcd()) return;
+  record_.tickets.clear();
+  record_.coordinator_ticket.reset();
+  for (const auto& [link, node] : roster_.nodes()) {
+    if (link == roster_.own()) {
+      record_.coordinator_ticket = node.ticket;
+    } else if (node.ticket) {
+      record_.tickets.push_back(*node.ticket);
+    }
+  }
+  saving_ = true;
+  effects_.save(record_, serial_);
+}
+
+void Coordinator::end(const Dismissal& dismissal) {
+  verdict_.reset();
+  last_word_ = dismissal;
+  record_.ending = {dismissal.exit_code, dismissal.why};
+  phase_ = Phase::kJudging;
+  save();
+}
+
+void Coordinator::end(const supervise::Verdict& verdict) {
+  end(Dismissal{verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""});
+  last_word_ = Judged{supervise::encode(verdict)};
+}
+
+void Coordinator::tell_own(std::string text) {
+  if (const auto own = roster_.own()) effects_.send(*own, Notice{std::move(text)});
+}
+
+}  // namespace launch::cluster

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cluster/coordinator/roster.hpp"
+#include "cluster/protocol/messages.hpp"
+#include "cluster/protocol/record.hpp"
+#include "cluster/settings.hpp"
+
+namespace launch::cluster {
+
+/// Decides who is in each world, and what follows it. It is pure: messages and the time go in, and
+/// effects come out. The launcher that runs it is also one of its members.
+///
+///     gathering -> opening -> running -> judging -> gathering, or ended
+class Coordinator {
+ public:
+  /// None of these may call back before it returns.
+  struct Effects {
+    virtual ~Effects() = default;
+    virtual void send(Link link, const ToMember& message) = 0;
+    /// Closes the link once what was sent has gone. `lose` may follow, and is then ignored.
+    virtual void hang_up(Link link) = 0;
+    /// Makes the record outlive this node, and then calls `saved`. A later one replaces it.
+    virtual void save(const Record& record, int serial) = 0;
+    /// To set what happens here beside what ranks did.
+    virtual double wall_time() const = 0;
+  };
+
+  struct Seat {
+    Link link = 0;
+    std::string host;
+  };
+
+  /// `record` is a new job's, or what the last coordinator saved.
+  Coordinator(const Settings& settings, std::string own_id, Record record, Effects& effects,
+              TimePoint now);
+
+  /// Throws Error for a result that cannot be decoded.
+  void receive(Link link, ToCoordinator message, TimePoint now);
+  void lose(Link link, const std::string& why, TimePoint now);
+  void saved(int serial, TimePoint now);
+
+  /// Call it at `next_tick`, which any other call may change.
+  void tick(TimePoint now);
+  TimePoint next_tick() const { return next_tick_; }
+
+  bool knows(Link link) { return roster_.find(link) != nullptr; }
+  bool ended() const { return record_.ending.has_value(); }
+  /// The present or last world, in order.
+  const std::vector<Seat>& seats() const { return seats_; }
+  /// Whether nodes that have not come yet would wait in vain if this one went now.
+  bool expects_latecomers() const;
+
+ private:
+  enum class Phase { kGathering, kOpening, kRunning, kJudging, kEnded };
+
+  void greet(Link link, Hello hello);
+  void on(Link link, const Ready& ready);
+  void on(Link link, const Prepared& prepared);
+  void on(Link link, const Alert& alert);
+  void on(Link link, const Finished& finished);
+  void on(Link link, const Impatient& impatient);
+  void dismiss(Link link, const ToMember& last_word);
+
+  /// Does all that is due, and sets `next_tick_`.
+  void advance();
+  bool reached(TimePoint when);
+
+  // gathering.cpp
+  void begin_gathering(Duration delay);
+  void gather();
+  bool settle_last_attempt(bool settled);
+  void check_payloads(const std::vector<Link>& line);
+  bool may_open(bool out_of_time);
+  bool may_wait_for_replacement() const;
+  std::string holdup() const;
+  void report_holdup();
+  void tell_if_spare(Link link, Node& node);
+  void open();
+  void start_world();
+
+  // attempt.cpp
+  void watch_attempt();
+  void consider_growing();
+  void raise(supervise::Alarm alarm, std::optional<Link> except = {});
+  void interrupt(supervise::Interruption interruption);
+  void stop_ranks_for(const supervise::Interruption& why);
+  void judge();
+  void announce_verdict();
+
+  // departures.cpp
+  void on(Link link, const Trouble& trouble);
+  void on(Link link, const Leave& leave);
+  supervise::Interruption interruption_of(Link link, const Trouble& trouble);
+  bool leaves_alone(Link link, const supervise::Interruption& trouble) const;
+  void let_go(Link link, const supervise::NodeResult& result, const supervise::Interruption& why);
+  void stop_job(Link link, supervise::Interruption why);
+  void part(Link link, int exit_code, const std::string& what);
+
+  void save();
+  void end(const Dismissal& dismissal);
+  void end(const supervise::Verdict& verdict);
+  void tell_own(std::string text);
+
+  const Settings& settings_;
+  Effects& effects_;
+  Roster roster_;
+  Record record_;
+  Phase phase_ = Phase::kGathering;
+  TimePoint now_;
+  TimePoint next_tick_;
+
+  /// Whom this phase waits for: to be ready, to be prepared, or to finish.
+  std::set<Link> awaited_;
+  int serial_ = 0;  ///< of the last save, and of the Prepare that went with it
+  bool saving_ = false;
+
+  /// The last coordinator's members that have not shown up, and when they will have stopped.
+  std::set<int> absent_;
+  TimePoint absent_until_;
+
+  /// Results of the last coordinator's last attempt, by launcher. It may not have judged them.
+  std::map<int, supervise::NodeResult> unjudged_;
+  Unjudged unjudged_world_;
+
+  bool has_run_ = false;  ///< some of these nodes were in a world
+  int arrivals_ = 0;
+  int departures_ = 0;
+  int refusals_ = 0;
+  Dismissal last_loss_;
+  TimePoint gathering_since_;
+  std::optional<TimePoint> last_call_;
+  TimePoint next_report_;
+  TimePoint last_report_at_;
+  std::string last_report_;
+
+  std::vector<Seat> seats_;
+  int attempt_ = 0;
+  int store_port_ = 0;
+  std::set<supervise::Alarm> raised_;
+  std::optional<TimePoint> grow_at_;
+  std::optional<TimePoint> stop_at_;
+  std::vector<supervise::NodeResult> results_;
+  std::vector<World> worlds_;  ///< by seat
+  std::optional<supervise::Verdict> verdict_;
+  std::optional<ToMember> last_word_;  ///< for everyone, once the job has ended
+};
+
+}  // namespace launch::cluster

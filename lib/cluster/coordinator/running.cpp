@@ -1,0 +1,169 @@
+// The coordinator during an attempt: passing alarms on, collecting results, and the verdict.
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "cluster/coordinator/coordinator.hpp"
+#include "supervise/codec.hpp"
+#include "supervise/judge.hpp"
+
+namespace launch::cluster {
+namespace {
+
+using supervise::Alarm;
+using supervise::Cause;
+
+// Nodes that are started together should cost one restart, not one each.
+constexpr Duration kGrowthWindow = 1s;
+
+// Beyond this, sending every rank to every node would cost the square of the job's size.
+constexpr std::size_t kRanksSentToAll = 256;
+
+/// The verdict with no ranks but those from `first` to before `last`, and the one to blame.
+std::string excerpt(const supervise::Verdict& bare, const std::vector<supervise::RankResult>& ranks,
+                    int first, int last) {
+  const auto at = [&](int rank) {
+    return std::partition_point(ranks.begin(), ranks.end(),
+                                [&](const auto& result) { return result.rank < rank; });
+  };
+  supervise::Verdict verdict = bare;
+  verdict.ranks.assign(at(first), at(last));
+  const int blamed = bare.root_cause ? bare.root_cause->rank.value_or(first) : first;
+  if (blamed < first || blamed >= last) {
+    verdict.ranks.insert(blamed < first ? verdict.ranks.begin() : verdict.ranks.end(), at(blamed),
+                         at(blamed + 1));
+  }
+  return supervise::encode(verdict);
+}
+
+}  // namespace
+
+void Coordinator::watch_attempt() {
+  if (awaited_.empty()) return judge();
+  consider_growing();
+  if (stop_at_ && reached(*stop_at_)) raise(Alarm::kStop);
+}
+
+void Coordinator::consider_growing() {
+  const int room = settings_.max_nodes - static_cast<int>(seats_.size());
+  const int waiting = roster_.ready_count();
+  // An attempt that has begun to end, well or badly, is left to do so.
+  const bool ending = raised_.size() > raised_.count(Alarm::kRanksMet) || !results_.empty();
+  if (room == 0 || waiting == 0 || ending) return grow_at_.reset();
+  if (!grow_at_) grow_at_ = now_ + std::min(settings_.last_call_timeout, kGrowthWindow);
+  if (waiting < room && !reached(*grow_at_)) return;
+  const Link newcomer = roster_.line_up().front();
+  interrupt({.cause = Cause::kNodeJoined,
+             .exit_code = exit_status::kLauncher,
+             .message = waiting == 1 ? roster_.name(newcomer) + " joined"
+                                     : sformat("{} nodes joined", waiting),
+             .host = roster_.find(newcomer)->hello.host});
+}
+
+void Coordinator::on(Link link, const Alert& alert) {
+  if (phase_ == Phase::kRunning && alert.attempt == attempt_ && awaited_.contains(link) &&
+      alert.alarm >= Alarm::kRanksMet && alert.alarm <= Alarm::kStop) {
+    raise(alert.alarm, link);
+  }
+}
+
+void Coordinator::raise(Alarm alarm, std::optional<Link> except) {
+  if (!raised_.insert(alarm).second) return;
+  for (const Link link : awaited_) {
+    if (link != except) effects_.send(link, Alert{attempt_, alarm});
+  }
+}
+
+void Coordinator::interrupt(supervise::Interruption interruption) {
+  interruption.time = effects_.wall_time();
+  if (interruption.cause == Cause::kNodeLost) {
+    if (!stop_at_) raise(Alarm::kFailure);
+  } else if (!stop_at_) {
+    stop_at_ = now_;
+  }
+  results_.push_back({.attempt = attempt_, .interruptions = {std::move(interruption)}});
+}
+
+void Coordinator::stop_ranks_for(const supervise::Interruption& why) {
+  // To the other ranks, those of a launcher that was killed are peers that died.
+  if (why.exit_code == exit_status::of_signal(SIGKILL)) return raise(Alarm::kFailure);
+  if (!stop_at_) stop_at_ = now_ + (why.cause == Cause::kSignal ? settings_.signal_skew : 0s);
+}
+
+void Coordinator::on(Link link, const Finished& finished) {
+  if (phase_ != Phase::kRunning || !awaited_.contains(link)) return;
+  auto result = supervise::decode_node_result(finished.result);
+  if (result.attempt != attempt_) return;
+  const auto& causes = result.interruptions;
+  if (!causes.empty()) stop_ranks_for(causes.front());
+  // A request to end the job holds, even if its node was killed while it stopped its ranks.
+  const auto ends_job = [&](const auto& cause) {
+    return cause.cause == Cause::kStopRequest ||
+           (supervise::concerns_one_node(cause) && !leaves_alone(link, cause));
+  };
+  const auto trouble = std::find_if(causes.begin(), causes.end(), supervise::concerns_one_node);
+  if (trouble != causes.end() && std::none_of(causes.begin(), causes.end(), ends_job))
+    return let_go(link, result, *trouble);
+  for (auto& cause : result.interruptions) {
+    if (supervise::concerns_one_node(cause))
+      cause.message = sformat("{}: {}", roster_.name(link), cause.message);
+  }
+  awaited_.erase(link);
+  results_.push_back(std::move(result));
+}
+
+void Coordinator::judge() {
+  auto verdict = supervise::judge(results_, settings_.restarts, record_.ledger);
+  verdict.attempt = attempt_;
+  if (verdict.restart && roster_.size() < settings_.min_nodes) {
+    // A job of a fixed size has failed when it loses a node, so waiting for another spends a
+    // restart.
+    const int restarts = record_.ledger.restarts + 1;
+    if (may_wait_for_replacement() &&
+        (settings_.elastic() || restarts <= settings_.restarts.max_restarts)) {
+      if (!settings_.elastic()) verdict.ledger.restarts = restarts;
+    } else {
+      verdict.restart = false;
+      verdict.delay = {};
+      verdict.ledger = record_.ledger;
+      if (verdict.exit_code == 0) verdict.exit_code = last_loss_.exit_code;
+      verdict.root_cause->headline +=
+          sformat("; the job needs {}", count_of(settings_.min_nodes, "node"));
+    }
+  }
+  record_.ledger = verdict.ledger;
+  if (!verdict.restart) {
+    record_.ending = {verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""};
+  }
+  verdict_ = std::move(verdict);
+  phase_ = Phase::kJudging;
+  save();
+}
+
+void Coordinator::announce_verdict() {
+  std::set<Link> informed;
+  if (verdict_) {
+    const Judged whole{supervise::encode(*verdict_)};
+    const auto ranks = std::exchange(verdict_->ranks, {});
+    for (std::size_t i = 0; i < seats_.size(); ++i) {
+      if (!knows(seats_[i].link)) continue;
+      const int last = i + 1 < seats_.size() ? worlds_[i + 1].first_rank : worlds_[i].world_size;
+      effects_.send(seats_[i].link,
+                    i == 0 || ranks.size() <= kRanksSentToAll
+                        ? whole
+                        : Judged{excerpt(*verdict_, ranks, worlds_[i].first_rank, last)});
+      informed.insert(seats_[i].link);
+    }
+    worlds_.clear();
+    if (verdict_->restart) return begin_gathering(verdict_->delay);
+    last_word_ = Judged{supervise::encode(*verdict_)};
+  }
+  phase_ = Phase::kEnded;
+  for (const auto& [link, node] : roster_.nodes()) {
+    if (!informed.contains(link)) effects_.send(link, *last_word_);
+    effects_.hang_up(link);
+  }
+}
+
+}  // namespace launch::cluster

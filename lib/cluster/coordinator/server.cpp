@@ -1,0 +1,188 @@
+#include "cluster/coordinator/server.hpp"
+
+#include <sys/socket.h>
+
+#include "base/log.hpp"
+#include "os/net.hpp"
+#include "rpc/address.hpp"
+#include "rpc/wire.hpp"
+
+namespace launch::cluster {
+namespace {
+
+constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
+constexpr std::size_t kMaxStrangerMessage = 64 << 10;
+
+std::string host_of(const std::optional<rpc::Address>& address) {
+  return address ? address->endpoint().host : "";
+}
+
+}  // namespace
+
+CoordinatorServer::CoordinatorServer(os::Loop& loop, rpc::Pool& pool, const Settings& settings,
+                                     std::string token, const Hello& own, Record record, Save save)
+    : settings_(settings),
+      token_(std::move(token)),
+      save_(std::move(save)),
+      service_(loop, pool),
+      coordinator_(settings, own.id, std::move(record), *this, Clock::now()),
+      stranger_limit_(os::stranger_limit() + settings.max_nodes),
+      tick_timer_(loop),
+      stranger_timer_(loop) {
+  service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
+  service_.handle(method::kAsk, kOnLoop, [this](const auto& request) { ask(request); });
+  service_.handle(method::kWhoHosts, kOnLoop,
+                  [own](const auto& request) { request.reply(rpc::pack(Term{own.host, own.id})); });
+  for (const char* name : {method::kReadPayload, method::kPayloadDigest}) {
+    service_.handle(name, kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
+  }
+  follow_up();
+}
+
+CoordinatorServer::Line& CoordinatorServer::open(os::Fd socket, rpc::Connection::Options options) {
+  const Link link = ++last_link_;
+  options.side = rpc::Side::kListener;
+  options.tag = link;
+  options.on_close = [this, link](const rpc::Closure& closure) { close(link, closure); };
+  return lines_.try_emplace(link, service_, std::move(socket), std::move(options)).first->second;
+}
+
+void CoordinatorServer::admit(os::Fd socket) {
+  const auto near = rpc::Address::near_end(socket.get());
+  const auto far = rpc::Address::far_end(socket.get());
+  Line& line = open(std::move(socket), {.token = token_,
+                                        .max_body = kMaxStrangerMessage,
+                                        .handshake_limit = settings_.read_timeout,
+                                        .heartbeat = settings_.heartbeat(),
+                                        .silence_limit = settings_.heartbeat_limit});
+  line.near_address = host_of(near);
+  line.far_address = host_of(far);
+  strangers_.emplace(last_link_, Clock::now());
+  drop_old_strangers();
+}
+
+os::Fd CoordinatorServer::connect_own() {
+  auto [ours, theirs] = os::make_socket_pair(SOCK_STREAM);
+  open(std::move(ours), {.max_body = kMaxMessage, .handshake_limit = kLongestDuration});
+  return std::move(theirs);
+}
+
+// A launcher that is dropped here simply calls again.
+void CoordinatorServer::drop_old_strangers() {
+  while (!strangers_.empty()) {
+    const auto [link, since] = *strangers_.begin();
+    const TimePoint due = since + settings_.read_timeout;
+    if (strangers_.size() <= stranger_limit_ && Clock::now() < due) {
+      if (!stranger_timer_.pending())
+        stranger_timer_.start_at(due, [this] { drop_old_strangers(); });
+      return;
+    }
+    strangers_.erase(link);
+    lines_.erase(link);
+  }
+}
+
+void CoordinatorServer::close(Link link, const rpc::Closure& closure) {
+  constexpr int kMismatchesShown = 3;
+  if (closure.kind == rpc::Closure::Kind::kMismatch && ++mismatches_ <= kMismatchesShown) {
+    log::say("refused a launcher at {}: {}", lines_.at(link).far_address, closure.why);
+  }
+  strangers_.erase(link);
+  lines_.erase(link);
+  coordinator_.lose(link, closure.why, Clock::now());
+  follow_up();
+}
+
+void CoordinatorServer::receive(const rpc::Request& request) {
+  const Link link = request.peer().tag();
+  Line& line = lines_.at(link);
+  try {
+    auto message = rpc::unpack<ToCoordinator>(request.body());
+    if (auto* hello = std::get_if<Hello>(&message)) hello->arrived_at = line.near_address;
+    coordinator_.receive(link, std::move(message), Clock::now());
+  } catch (const Error& error) {
+    line.connection.close();
+    return close(link, {rpc::Closure::Kind::kGarbage, error.what()});
+  }
+  if (coordinator_.knows(link) && strangers_.erase(link) > 0) {
+    line.connection.set_max_body(kMaxMessage);
+  }
+  follow_up();
+}
+
+void CoordinatorServer::ask(const rpc::Request& request) {
+  if (!coordinator_.knows(request.peer().tag())) return request.fail("not a member");
+  const auto question = rpc::unpack<Question>(request.body());
+  // The reply goes when the last call lets go of this.
+  const std::shared_ptr<std::vector<Response>> responses(
+      new std::vector<Response>, [request](const std::vector<Response>* all) {
+        request.reply(rpc::pack(*all));
+        delete all;
+      });
+  int launcher = -1;
+  for (const auto& [link, host] : coordinator_.seats()) {
+    ++launcher;
+    if (link == request.peer().tag()) continue;
+    responses->push_back({launcher, host});
+    if (!coordinator_.knows(link)) continue;
+    lines_.at(link).connection.peer().call(
+        method::kQuestion, question.text, question.limit,
+        [responses, index = responses->size() - 1](rpc::Result result) {
+          if (result.ok()) (*responses)[index].body = std::move(result.body);
+        });
+  }
+}
+
+void CoordinatorServer::relay_to_first(const char* name, const rpc::Request& request) {
+  const auto& seats = coordinator_.seats();
+  if (!coordinator_.knows(request.peer().tag())) return request.fail("not a member");
+  if (seats.empty() || !coordinator_.knows(seats.front().link)) {
+    return request.fail("the first node is gone");
+  }
+  const Duration limit = std::string_view(name) == method::kReadPayload ? settings_.read_timeout
+                                                                        : settings_.join_timeout;
+  lines_.at(seats.front().link)
+      .connection.peer()
+      .call(name, request.body(), limit, [request](rpc::Result result) {
+        result.ok() ? request.reply(std::move(result.body)) : request.fail(std::move(result.body));
+      });
+}
+
+void CoordinatorServer::send(Link link, const ToMember& message) {
+  const auto line = lines_.find(link);
+  if (line != lines_.end())
+    line->second.connection.peer().notify(method::kTell, rpc::pack(message));
+}
+
+void CoordinatorServer::hang_up(Link link) {
+  const auto line = lines_.find(link);
+  if (line != lines_.end()) line->second.connection.finish(settings_.read_timeout);
+}
+
+void CoordinatorServer::save(const Record& record, int serial) {
+  save_(record, [this, serial] {
+    coordinator_.saved(serial, Clock::now());
+    follow_up();
+  });
+}
+
+void CoordinatorServer::when_drained(os::Callback done) {
+  on_drained_ = std::move(done);
+  follow_up();
+}
+
+void CoordinatorServer::follow_up() {
+  if (coordinator_.next_tick() < tick_at_) {
+    tick_at_ = coordinator_.next_tick();
+    tick_timer_.start_at(tick_at_, [this] {
+      tick_at_ = TimePoint::max();
+      coordinator_.tick(Clock::now());
+      follow_up();
+    });
+  }
+  if (on_drained_ && lines_.size() == strangers_.size() && !coordinator_.expects_latecomers()) {
+    std::exchange(on_drained_, nullptr)();
+  }
+}
+
+}  // namespace launch::cluster

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/loop.hpp"
+#include "rpc/dialer.hpp"
+#include "rpc/tls.hpp"
+
+namespace launch::cluster {
+
+/// POSTs JSON to one of several equal servers, one request at a time on a connection that it keeps.
+/// After a failure it turns to the next server; whether to try again is the caller's choice.
+class HttpClient {
+ public:
+  struct Response {
+    int status = 0;  ///< 0 if there was none
+    std::string body;
+    std::string server;
+    std::string problem;    ///< why there was none
+    bool rejected = false;  ///< trying again will not help: TLS failed, or it is not HTTP
+  };
+  using Done = std::function<void(const Response&)>;
+
+  /// Throws Error for TLS files that cannot be used.
+  HttpClient(os::Loop& loop, std::vector<rpc::Endpoint> servers,
+             const std::optional<rpc::TlsFiles>& tls);
+  ~HttpClient();
+
+  /// `limit` counts from when its turn comes. `done` runs from the loop.
+  void post(std::string path, std::string body, Duration limit, Done done);
+
+  /// This node's address on the way to the last server that it reached.
+  const std::string& own_address() const { return own_address_; }
+
+ private:
+  struct Request {
+    std::string path;
+    std::string body;
+    Duration limit;
+    Done done;
+  };
+  struct Exchange;
+
+  void begin();
+  void write();
+  void read();
+  bool stalled(const rpc::ClientStream::Step& step, void (HttpClient::*resume)());
+  void fail(const std::string& problem, bool rejected);
+  void complete(Response response, bool keep_connection);
+
+  os::Loop& loop_;
+  std::vector<rpc::Endpoint> servers_;
+  std::size_t current_ = 0;
+  std::optional<rpc::TlsContext> tls_;
+  rpc::Dialer dialer_;
+  os::Timer timer_;
+  std::deque<Request> queue_;
+  std::unique_ptr<Exchange> exchange_;
+  std::optional<rpc::ClientStream> stream_;
+  std::optional<os::Watch> watch_;
+  std::string own_address_;
+};
+
+}  // namespace launch::cluster

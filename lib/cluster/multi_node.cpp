@@ -1,0 +1,389 @@
+// Connects a Member to the agent, to the clock and to its coordinator, and runs the
+// CoordinatorServer when this node is that coordinator.
+
+#include "cluster/multi_node.hpp"
+
+#include "base/log.hpp"
+#include "cluster/coordinator/server.hpp"
+#include "cluster/courier.hpp"
+#include "cluster/election/election.hpp"
+#include "cluster/event_queue.hpp"
+#include "cluster/member.hpp"
+#include "cluster/shared_port.hpp"
+#include "cluster/world.hpp"
+#include "os/self.hpp"
+#include "rpc/wire.hpp"
+
+namespace launch::cluster {
+namespace {
+
+constexpr int kPoolThreads = 4;
+
+// For the coordinator to say who did not answer, after waiting the whole limit for them.
+constexpr Duration kRelayAllowance = 1s;
+
+class MultiNode final : public Cluster, private Member::Effects {
+ public:
+  MultiNode(const Context& context, Settings settings, std::string token, Events events)
+      : context_(context),
+        settings_(std::move(settings)),
+        token_(std::move(token)),
+        events_(std::move(events)),
+        hello_{.id = os::random_uuid(),
+               .host = os::host_name(),
+               .terms = terms_of(settings_),
+               .node_rank = settings_.node_rank,
+               .rank_count = context.rank_count,
+               .role = context.spec.role,
+               .searching = settings_.port_choices > 1},
+        member_(settings_, hello_, *this),
+        courier_(context.loop, pool_, settings_, context.payloads),
+        service_(context.loop, pool_),
+        tick_timer_(context.loop),
+        queue_(context.loop),
+        leave_timer_(context.loop) {
+    constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
+    service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
+    service_.handle(method::kQuestion, kOnLoop, [this](const rpc::Request& request) {
+      queue_.push([this, request] {
+        events_.on_question(request.body(),
+                            [request](auto body) { request.reply(std::move(body)); });
+      });
+    });
+    if (!token_.empty()) {
+      rpc::openssl();  // so that a failure to load it is an error of the start
+      courier_.serve(service_);
+    }
+    if (settings_.uses_etcd()) {
+      election_ = elect_through_etcd(context.loop, settings_, finder_events());
+    } else if (settings_.meeting_file) {
+      election_ = elect_through_file(context.loop, settings_, finder_events());
+      seek();
+    } else {
+      election_ =
+          elect_at_endpoint(context.loop, pool_, settings_, token_, hello_.id, finder_events());
+      seek();
+    }
+  }
+
+  void join() override {
+    member_.join(Clock::now());
+    // Under etcd not before now, so that a node that fails its health check never coordinates.
+    if (!sought_) seek();
+    await_tick();
+  }
+
+  void raise(int attempt, supervise::Alarm alarm) override { member_.raise(attempt, alarm); }
+
+  void finish(supervise::NodeResult result) override { member_.finish(std::move(result)); }
+
+  void ask_others(const std::string& question, Duration limit,
+                  std::function<void(std::vector<Answer>)> done) override {
+    const auto answer = [this, done](const rpc::Result& result) {
+      queue_.push([done, answers = read_answers(result)] { done(answers); });
+    };
+    if (!uplink_ || !member_.welcomed()) return answer({.status = rpc::Result::Status::kClosed});
+    uplink_->peer().call(method::kAsk, rpc::pack(Question{question, limit}),
+                         limit + kRelayAllowance, answer);
+  }
+
+  void tell(const supervise::Interruption& why) override {
+    member_.tell({why.exit_code, why.message, why.cause});
+  }
+
+  void excuse(const supervise::Interruption& why) override {
+    farewell_ = {{why.exit_code, why.message, why.cause}};
+  }
+
+  void leave(std::function<void()> done) override {
+    left_ = true;
+    on_left_ = std::move(done);
+    queue_.close();
+    lateness_timer_.cancel();
+    courier_.cancel();
+    // Where no node will come in this one's place, the others should not wait for it in vain.
+    lingering_ = member_.active() && member_.job().empty() && sought_ &&
+                 settings_.replace_timeout == 0s && !settings_.uses_etcd();
+    member_.leave(farewell_);
+    leave_timer_.start(settings_.close_timeout, [this] { end_leaving(); });
+    go_on_leaving();
+  }
+
+ private:
+  // Member::Effects
+
+  void send(const ToCoordinator& message) override {
+    if (uplink_) uplink_->peer().notify(method::kTell, rpc::pack(message));
+  }
+
+  void prepare(const Prepare& request) override {
+    queue_.push([this, request, link = links_] {
+      if (uplink_ && link == links_) get_ready(request);
+    });
+  }
+
+  std::vector<PayloadInfo> payloads() const override {
+    std::vector<PayloadInfo> held;
+    for (const auto& payload : context_.payloads.all())
+      held.push_back({payload.name, payload.size});
+    return held;
+  }
+
+  void start(const World& world) override {
+    lateness_timer_.cancel();
+    if (world.launcher == 0 && settings_.store == job::StoreHost::kLauncher) {
+      const auto problem = too_few_descriptors(world.world_size + world.launchers, "connection");
+      if (problem) log::say_line(*problem);
+    }
+    const job::Membership membership = membership_in(world, settings_, context_.spec.rendezvous);
+    queue_.push([this, membership] { events_.on_world(membership); });
+  }
+
+  void alarm(int attempt, supervise::Alarm alarm) override {
+    queue_.push([this, attempt, alarm] { events_.on_alarm(attempt, alarm); });
+  }
+
+  void conclude(const supervise::Verdict& verdict) override {
+    queue_.push([this, verdict] { events_.on_verdict(verdict); });
+  }
+
+  void fail(const Error& error) override {
+    farewell_ = {{error.status(), error.what()}};
+    queue_.push([this, error] { events_.on_fatal(error); });
+  }
+
+  void say(const std::string& text) override { log::say_line(text); }
+  double wall_time() const override { return launch::wall_time(); }
+
+  void await_tick() {
+    if (member_.next_tick() == TimePoint::max()) return tick_timer_.cancel();
+    tick_timer_.start_at(member_.next_tick(), [this] {
+      member_.tick(Clock::now());
+      await_tick();
+    });
+  }
+
+  // Before a world.
+
+  void get_ready(const Prepare& request) {
+    Prepared outcome{.serial = request.serial};
+    if (request.serves_store) open_store(outcome);
+    if (token_.empty() && !request.fetch.empty() && !std::exchange(warned_of_payloads_, true)) {
+      log::say(
+          "the first node has payload {} and this one has not: without a token, no payload "
+          "crosses the network",
+          request.fetch.front().name);
+    }
+    if (token_.empty() || !outcome.problem.empty()) return member_.prepared(outcome);
+    courier_.fetch(uplink_->peer(), request.fetch, [this, outcome](const auto& problem) mutable {
+      outcome.problem = problem;
+      member_.prepared(outcome);
+    });
+  }
+
+  void open_store(Prepared& outcome) {
+    try {
+      if (!port_) throw launcher_error("this node was asked to serve the store, and has no port");
+      outcome.store_port = port_->open_store();
+    } catch (const Error& error) {
+      outcome.problem = error.what();
+    }
+  }
+
+  std::vector<Answer> read_answers(const rpc::Result& result) const {
+    std::vector<Answer> answers;
+    try {
+      if (!result.ok()) throw launcher_error("{}", result.body);
+      for (auto& [launcher, host, body] : rpc::unpack<std::vector<Response>>(result.body)) {
+        answers.push_back({launcher, std::move(host), std::move(body)});
+      }
+    } catch (const Error& error) {
+      log::debug("no answers from the coordinator: {}", error.what());
+      const World world = member_.world().value_or(World{});
+      for (int launcher = 0; launcher < world.launchers; ++launcher) {
+        if (launcher != world.launcher) answers.push_back({.launcher = launcher});
+      }
+    }
+    return answers;
+  }
+
+  // The way to the coordinator.
+
+  Election::Events finder_events() {
+    return {
+        .on_listening = [this](os::Fd fd, const auto& address) { listen(std::move(fd), address); },
+        .on_elected = [this](Record record) { coordinate(std::move(record)); },
+        .on_connected = [this](os::Fd fd, const auto& where) { call_on(std::move(fd), where); },
+        .on_problem = [this](const std::string& problem) { member_.note_problem(problem); },
+        .on_cut_off = [this](const std::string& why) { cut_off(why); },
+        .on_ended = [this](const Record::Ending& ending) { member_.ended(ending); },
+        .on_fatal = [this](const Error& error) { member_.fail(error); },
+    };
+  }
+
+  void seek(std::optional<rpc::Closure> closure = {}, bool was_welcomed = false) {
+    sought_ = true;
+    election_->seek({member_.job(), member_.world().has_value(), std::move(closure), was_welcomed});
+  }
+
+  void listen(os::Fd listener, const std::string& address) {
+    own_address_ = address;
+    explain_lateness(*rpc::Address::near_end(listener.get()));
+    port_.emplace(context_.loop, std::move(listener), settings_, context_.store,
+                  [this](os::Fd socket) {
+                    if (server_) server_->admit(std::move(socket));
+                  });
+  }
+
+  // The others would see only a refused connection, or nothing at all.
+  void explain_lateness(const rpc::Address& bound) {
+    const auto say_after = [this](Duration delay, const std::string& text) {
+      lateness_timer_.start(delay, [text] { log::say_line(text); });
+    };
+    if (const auto& hint = context_.spec.rendezvous.hint_if_late) return say_after(5s, *hint);
+    const rpc::Endpoint place = bound.endpoint();
+    if (settings_.uses_etcd() || place.host == "::" || place.host == "0.0.0.0") return;
+    const char* option = settings_.meeting_file              ? "--local-addr"
+                         : context_.spec.rendezvous.endpoint ? "--rdzv-endpoint"
+                                                             : "--master-addr";
+    if (bound.is_loopback()) {
+      return say_after(1s, sformat("this node listens on loopback ({}), so only this machine can "
+                                   "join; for other machines, give this node's name in {}",
+                                   place.text(), option));
+    }
+    say_after(5s, sformat("this node listens on {} alone; if other nodes use another of its "
+                          "addresses, give this node's name in {}",
+                          place.text(), option));
+  }
+
+  void coordinate(Record record) {
+    if (const auto problem = too_few_descriptors(settings_.min_nodes, "node")) {
+      return member_.fail(launcher_error("{}", *problem));
+    }
+    if (record.job.empty()) record.job = os::random_uuid();
+    log::debug("coordinating, on port {}", port_->number());
+    server_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),
+                    [this](const Record& state, os::Callback done) {
+                      if (!resigned_) election_->save(state, std::move(done));
+                    });
+    where_ = "this node's own coordinator";
+    connect(server_->connect_own(), own_address_, {.handshake_limit = kLongestDuration});
+  }
+
+  void call_on(os::Fd socket, const std::string& where) {
+    where_ = where;
+    const auto far = rpc::Address::far_end(socket.get());
+    connect(std::move(socket), far ? far->endpoint().host : "",
+            {.token = token_,
+             .handshake_limit = std::min(settings_.connect_timeout, settings_.fence_limit()),
+             .heartbeat = settings_.heartbeat(),
+             .silence_limit = settings_.fence_limit()});
+  }
+
+  void connect(os::Fd socket, const std::string& reached, rpc::Connection::Options options) {
+    options.max_body = kMaxMessage;
+    options.on_close = [this](const rpc::Closure& closure) { lose_uplink(closure); };
+    uplink_.emplace(service_, std::move(socket), std::move(options));
+    ++links_;
+    member_.connected(settings_.uses_etcd() ? own_address_ : settings_.local_addr.value_or(""),
+                      reached);
+  }
+
+  void receive(const rpc::Request& request) {
+    try {
+      member_.receive(rpc::unpack<ToMember>(request.body()));
+    } catch (const Error& error) {
+      uplink_->close();
+      return lose_uplink({rpc::Closure::Kind::kGarbage, error.what()});
+    }
+    await_tick();
+  }
+
+  void lose_uplink(const rpc::Closure& closure) {
+    const bool was_welcomed = member_.welcomed();
+    log::debug("lost {}: {}", where_, closure.why);
+    disconnect(
+        closure.kind == rpc::Closure::Kind::kEnded ? Member::Loss::kGone : Member::Loss::kCutOff,
+        sformat("lost {}: {}{}", where_, closure.why,
+                settings_.uses_etcd() ? "" : "; only with etcd does a job outlive it"));
+    if (was_welcomed) lingering_ = false;
+    if (member_.active() || lingering_) seek(closure, was_welcomed);
+    if (left_) go_on_leaving();
+  }
+
+  void cut_off(const std::string& why) {
+    if (member_.welcomed()) send(Leave{{exit_status::kLauncher, why}});
+    if (uplink_) uplink_->close();
+    server_.reset();
+    disconnect(Member::Loss::kCutOff, why);
+    if (member_.active()) seek();
+    if (left_) go_on_leaving();
+  }
+
+  void disconnect(Member::Loss loss, const std::string& why) {
+    uplink_.reset();
+    courier_.cancel();
+    member_.disconnected(loss, why, Clock::now());
+    await_tick();
+  }
+
+  // Leaving: the coordinator hangs up on us; then our members, if the job ends with us; then etcd.
+
+  void go_on_leaving() {
+    if (uplink_ || lingering_ || resigned_) return;
+    const auto resign = [this] {
+      resigned_ = true;
+      election_->resign([this] {
+        server_.reset();
+        end_leaving();
+      });
+    };
+    server_ && (!settings_.uses_etcd() || server_->ended()) ? server_->when_drained(resign)
+                                                            : resign();
+  }
+
+  void end_leaving() {
+    leave_timer_.cancel();
+    if (on_left_) std::exchange(on_left_, nullptr)();
+  }
+
+  const Context context_;
+  const Settings settings_;
+  const std::string token_;
+  const Events events_;
+  const Hello hello_;
+  rpc::Pool pool_{kPoolThreads};
+  Member member_;
+  Courier courier_;
+  rpc::Service service_;
+  std::unique_ptr<Election> election_;
+  std::optional<CoordinatorServer> server_;
+  std::optional<SharedPort> port_;
+  std::optional<rpc::Connection> uplink_;
+  int links_ = 0;
+  std::string where_;
+  std::string own_address_;
+  bool sought_ = false;
+  bool warned_of_payloads_ = false;
+
+  os::Timer tick_timer_;
+  os::Timer lateness_timer_{context_.loop};
+  EventQueue queue_;  ///< for the agent, which must not be called from inside its own call
+
+  Leave farewell_{{exit_status::kLauncher}};
+  os::Timer leave_timer_;
+  os::Callback on_left_;
+  bool left_ = false;
+  bool lingering_ = false;
+  bool resigned_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Cluster> open_multi_node(const Context& context, Settings settings,
+                                         std::string token, Cluster::Events events) {
+  return std::make_unique<MultiNode>(context, std::move(settings), std::move(token),
+                                     std::move(events));
+}
+
+}  // namespace launch::cluster

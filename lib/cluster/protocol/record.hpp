@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "supervise/outcome.hpp"
+
+namespace launch::cluster {
+
+/// What a job must remember when its coordinator is lost. With etcd it is stored before the
+/// coordinator acts on it.
+struct Record {
+  struct Ending {
+    int exit_code = 0;
+    std::string message;
+  };
+
+  std::string job;  ///< random: tells this job from an earlier one with the same run id
+  int next_attempt = 0;
+  supervise::Ledger ledger;
+  /// A node gets a ticket as it enters the world, and keeps it while it stays. They give the order.
+  int next_ticket = 0;
+  std::vector<int> tickets;  ///< of the nodes that may have ranks, but for the coordinator's
+  std::optional<int> coordinator_ticket;
+  std::set<std::string> payloads;  ///< the names of those that any world has had
+  std::optional<Ending> ending;
+};
+
+}  // namespace launch::cluster

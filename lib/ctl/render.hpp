@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "ctl/messages.hpp"
+
+/// What `launch ctl` prints. Tables fit 80 columns, and each JSON value is one line.
+namespace launch::ctl {
+
+std::string jobs_table(const std::vector<About>& jobs);
+std::string jobs_json(const std::vector<About>& jobs);
+
+/// Where the ranks do not fit in `most_lines`, those that have been silent longest are kept.
+std::string status_table(Gathered<RankStatus> status, std::size_t most_lines);
+std::string status_json(Gathered<RankStatus> status);
+
+std::string stacks_text(const Gathered<hang::RankStack>& stacks);
+std::string stacks_json(const Gathered<hang::RankStack>& stacks);
+
+}  // namespace launch::ctl

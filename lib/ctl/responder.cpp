@@ -1,0 +1,160 @@
+#include "ctl/responder.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+
+#include "os/procfs.hpp"
+#include "os/self.hpp"
+#include "rpc/wire.hpp"
+
+namespace launch::ctl {
+namespace {
+
+using hang::RankStack;
+using hang::StackCollector;
+using Answer = cluster::Cluster::Answer;
+using Kind = Question::Kind;
+
+constexpr Duration kAnswerLimit = 1500ms;
+constexpr Duration kStacksLimit =
+    StackCollector::kSpyLimit + StackCollector::kHookLimit + kAnswerLimit;
+constexpr Duration kCpuWindow = 200ms;
+
+// CPU time is that of the rank with all its workers; memory is that of the largest among them,
+// since forked workers share most of theirs.
+os::ProcessInfo usage_of(pid_t rank) {
+  os::ProcessInfo total = os::process_info(rank).value_or(os::ProcessInfo());
+  for (const pid_t pid : os::descendants_of(rank)) {
+    const auto info = os::process_info(pid).value_or(os::ProcessInfo());
+    total.cpu_seconds += info.cpu_seconds;
+    total.resident_bytes = std::max(total.resident_bytes, info.resident_bytes);
+  }
+  return total;
+}
+
+template <typename Item>
+void add_answer(Gathered<Item>& gathered, const Answer& answer) {
+  try {
+    if (answer.body) {
+      for (auto& item : rpc::unpack<std::vector<Item>>(*answer.body))
+        gathered.items.push_back(std::move(item));
+      return;
+    }
+  } catch (const Error&) {
+    return gathered.silent_hosts.push_back(answer.host);
+  }
+  gathered.silent_hosts.push_back(answer.host);
+}
+
+}  // namespace
+
+Responder::Responder(os::Loop& loop, Subject& subject, hang::Detector& hangs)
+    : loop_(loop),
+      subject_(subject),
+      hangs_(hangs),
+      server_(loop, [this](const std::string& question, const Reply& reply) {
+        answer_for_job(question, reply);
+      }) {}
+
+template <typename Item>
+void Responder::gather(const Question& question, Duration limit,
+                       std::function<void(Gathered<Item>)> done) {
+  auto gathered = std::make_shared<Gathered<Item>>();
+  const auto take = [gathered, halves = std::make_shared<int>(2),
+                     done = std::move(done)](const std::vector<Answer>& answers) {
+    for (const auto& answer : answers) add_answer(*gathered, answer);
+    if (--*halves == 0) done(std::move(*gathered));
+  };
+  const std::string packed = rpc::pack(question);
+  subject_.ask_others(packed, limit, take);
+  answer(packed,
+         [take](std::string body) { take({{.host = os::host_name(), .body = std::move(body)}}); });
+}
+
+void Responder::answer_for_job(const std::string& question, const Reply& reply) {
+  const auto asked = rpc::unpack<Question>(question);
+  const auto pass_on = [reply](const auto& gathered) { reply(rpc::pack(gathered)); };
+  if (asked.kind == Kind::kStatus) return gather<RankStatus>(asked, kAnswerLimit, pass_on);
+  if (asked.kind == Kind::kStacks) return gather<RankStack>(asked, kStacksLimit, pass_on);
+  if (asked.kind == Kind::kSignal) return gather<int>(asked, kAnswerLimit, pass_on);
+  answer(question, reply);
+}
+
+void Responder::answer(const std::string& question, const Reply& reply) {
+  const auto asked = rpc::unpack<Question>(question);
+  switch (asked.kind) {
+    case Kind::kAbout:
+      return reply(rpc::pack(subject_.about()));
+    case Kind::kStatus:
+      return measure_ranks(reply);
+    case Kind::kStacks:
+      return hangs_.take_stacks([reply](const auto& stacks) { reply(rpc::pack(stacks)); });
+    case Kind::kSignal:
+      return reply(rpc::pack(signal_ranks(asked)));
+    case Kind::kSilence: {
+      const auto silence = hangs_.silence();
+      return reply(rpc::pack(silence ? std::vector{*silence} : std::vector<Duration>()));
+    }
+    case Kind::kInterrupt:
+      reply("");
+      return subject_.interrupt({asked.cause, asked.exit_code, asked.message}, SIGTERM);
+  }
+}
+
+void Responder::measure_ranks(const Reply& reply) {
+  std::map<pid_t, double> before;
+  for (const auto& rank : subject_.live_ranks()) {
+    if (!rank.status) before[rank.pid] = usage_of(rank.pid).cpu_seconds;
+  }
+  const auto sampler = samplers_.emplace(samplers_.end(), loop_);
+  sampler->start(kCpuWindow, [this, sampler, reply, before, start = Clock::now()] {
+    std::vector<RankStatus> rows;
+    const TimePoint now = Clock::now();
+    const int attempt = subject_.about().attempt;
+    for (const auto& rank : subject_.live_ranks()) {
+      RankStatus row{rank.rank, os::host_name(), sformat("exited {}", rank.status.value_or(0)),
+                     rank.pid,  rank.cpus,       rank.gpus};
+      row.attempt = attempt;
+      if (!rank.status) {
+        const auto usage = usage_of(rank.pid);
+        const double used = before.contains(rank.pid) ? usage.cpu_seconds - before.at(rank.pid) : 0;
+        row.state = hang::state_name(usage.state);
+        row.cpu_percent =
+            static_cast<int>(std::lround(std::max(used, 0.0) * 100 / to_seconds(now - start)));
+        row.memory = usage.resident_bytes;
+        row.silent_for = hangs_.silence_of(rank);
+      }
+      rows.push_back(std::move(row));
+    }
+    reply(rpc::pack(rows));
+    samplers_.erase(sampler);
+  });
+}
+
+std::vector<int> Responder::signal_ranks(const Question& question) const {
+  std::vector<int> reached;
+  for (const auto& rank : subject_.live_ranks()) {
+    const bool meant = question.ranks.empty() ||
+                       std::count(question.ranks.begin(), question.ranks.end(), rank.rank) > 0;
+    if (rank.status || !meant) continue;
+    os::signal_descendant(rank.pid, question.signal);
+    reached.push_back(rank.rank);
+  }
+  return reached;
+}
+
+void Responder::ask_silences(OnSilences done) {
+  gather<Duration>({.kind = Kind::kSilence}, kAnswerLimit,
+                   [done = std::move(done)](const auto& gathered) { done(gathered.items); });
+}
+
+void Responder::ask_stacks(OnStacks done) {
+  gather<RankStack>({.kind = Kind::kStacks}, kStacksLimit,
+                    [done = std::move(done)](const auto& gathered) {
+                      done(gathered.items, gathered.silent_hosts);
+                    });
+}
+
+}  // namespace launch::ctl

@@ -1,0 +1,66 @@
+// lib/hang finds ranks that have stopped making progress, and says where they are.
+//
+// The `Watchdog` watches this node's output and heartbeats. When they are overdue, the `Detector`
+// asks whether the other nodes are silent too, and then has each node's `StackCollector` take its
+// ranks' stacks. `diagnose`, which is pure, picks the odd one out. `FileTimers` serves the
+// deadlines that a script sets for itself.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hang/stack_collector.hpp"
+#include "hang/watchdog.hpp"
+#include "supervise/outcome.hpp"
+
+namespace launch::hang {
+
+/// Puts the detector's two questions to every node, this one included.
+class AllNodes {
+ public:
+  using OnSilences = std::function<void(const std::vector<Duration>&)>;
+  using OnStacks = std::function<void(const std::vector<RankStack>&,
+                                      const std::vector<std::string>& silent_hosts)>;
+
+  virtual ~AllNodes() = default;
+  virtual void ask_silences(OnSilences done) = 0;
+  virtual void ask_stacks(OnStacks done) = 0;
+};
+
+class Detector {
+ public:
+  using OnHang = std::function<void(supervise::Interruption)>;
+
+  Detector(os::Loop& loop, const job::SupervisionSpec& spec, const LiveRanks& live_ranks,
+           StackCollector& collector, AllNodes& nodes, OnHang on_hang);
+
+  void ranks_started();
+  void stop_watching() { watchdog_.stop(); }
+  void ranks_ended();
+
+  /// Time in which the ranks could not run is not held against them.
+  void set_paused(bool paused) { watchdog_.set_paused(paused); }
+
+  /// None if the rank has shown no progress yet.
+  std::optional<Duration> silence_of(const LiveRank& rank);
+
+  // This node's answers to `AllNodes`.
+  std::optional<Duration> silence();
+  void take_stacks(const StackCollector::Done& done);
+
+ private:
+  void on_overdue(const supervise::Due& due);
+  bool waits_for_debugger(const std::vector<RankStack>& stacks);
+
+  LiveRanks live_ranks_;
+  StackCollector& collector_;
+  AllNodes& nodes_;
+  OnHang on_hang_;
+  Watchdog watchdog_;
+  int attempts_seen_ = 0;
+  bool said_debugger_ = false;
+};
+
+}  // namespace launch::hang

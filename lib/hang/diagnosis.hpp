@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hang/stack.hpp"
+
+namespace launch::hang {
+
+/// Ranks with one and the same stack.
+struct StackGroup {
+  std::vector<int> ranks;
+  RankStack stack;
+  bool stopped = false;
+  bool waits_for_peers = false;
+};
+
+struct Diagnosis {
+  std::vector<StackGroup> groups;  ///< the most suspect first
+  std::optional<int> odd_rank;     ///< none if the stacks do not single one out
+  /// "ranks 0-1,3-7 wait in all_reduce (train.py:88); rank 2 is in read_shard (data.py:31)"
+  std::string sentence;
+};
+
+Diagnosis diagnose(const std::vector<RankStack>& stacks);
+
+/// Each group with its innermost frames. A long run of a library's frames is cut to its ends.
+std::string format_groups(const std::vector<StackGroup>& groups, std::size_t most_frames);
+
+bool is_in_debugger(const RankStack& stack);
+
+}  // namespace launch::hang

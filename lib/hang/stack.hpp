@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace launch::hang {
+
+/// A word for the letter that ps shows.
+inline const char* state_name(int state) {
+  if (state == 'T' || state == 't') return "stopped";
+  if (state == 'D') return "blocked";
+  return state == 'S' ? "sleeping" : "running";
+}
+
+struct Frame {
+  std::string function;
+  std::string file;
+  int line = 0;
+
+  bool operator==(const Frame&) const = default;
+  void fields(auto& each) { each(function, file, line); }
+};
+
+struct RankStack {
+  int rank = 0;
+  std::string host;
+  unsigned char state = '?';  ///< as ps shows it
+  std::string wait_channel;
+  std::vector<Frame> frames;  ///< of the main thread, innermost first; empty if it is not Python
+
+  bool beating = false;   ///< its heartbeat is fresh, which clears it
+  bool debugged = false;  ///< it is in a debugger, or has just left one
+
+  void fields(auto& each) { each(rank, host, state, wait_channel, frames, beating, debugged); }
+};
+
+}  // namespace launch::hang

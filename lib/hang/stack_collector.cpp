@@ -1,0 +1,142 @@
+#include "hang/stack_collector.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "hang/stack_hook.hpp"
+#include "hang/stack_text.hpp"
+#include "os/files.hpp"
+#include "os/procfs.hpp"
+#include "os/self.hpp"
+#include "os/spawn.hpp"
+#include "os/wrappers.hpp"
+
+namespace launch::hang {
+namespace {
+
+constexpr int kSpiesAtOnce = 8;
+constexpr Duration kQuiet = 50ms;
+
+std::vector<Frame> read_dump(const os::Fd& file) {
+  std::string text;
+  ::lseek(file.get(), 0, SEEK_SET);
+  os::read_all(file.get(), text, 1 << 20);
+  return parse_faulthandler_dump(text);
+}
+
+}  // namespace
+
+StackCollector::StackCollector(os::Loop& loop, os::Reaper& reaper, LiveRanks live_ranks,
+                               const Environment& env, std::string interpreter,
+                               std::string run_folder)
+    : reaper_(reaper),
+      live_ranks_(std::move(live_ranks)),
+      env_(env),
+      interpreter_(std::move(interpreter)),
+      run_folder_(std::move(run_folder)),
+      timer_(loop) {}
+
+void StackCollector::collect(Done done) {
+  waiting_.push_back(std::move(done));
+  if (waiting_.size() > 1) return;
+  for (const auto& rank : live_ranks_()) {
+    if (rank.status) continue;
+    pid_t pid = os::find_worker(rank.pid);
+    const auto state_of = [](pid_t one) {
+      return os::process_info(one).value_or(os::ProcessInfo()).state;
+    };
+    if (pid == rank.pid && state_of(pid) != 'T')
+      pid = os::find_catcher(pid, stack_signal()).value_or(pid);
+    const char state = state_of(pid);
+    targets_.push_back({.stack = {rank.rank, os::host_name(), static_cast<unsigned char>(state),
+                                  os::wait_channel(pid)},
+                        .pid = pid,
+                        .awake = state == 'R' || state == 'S'});
+  }
+  spy_ = find_spy();
+  next_to_spy_ = 0;
+  spies_running_ = 0;
+  timer_.start(kSpyLimit, [this] { ask_hooks(); });
+  start_spies();
+}
+
+std::optional<std::string> StackCollector::find_spy() const {
+  // LAUNCH_PY_SPY names the program; empty, it turns py-spy off.
+  if (env_.contains("LAUNCH_PY_SPY")) return lookup_filled(env_, "LAUNCH_PY_SPY");
+  return os::find_on_path("py-spy", os::parent_path(os::absolute_path(interpreter_)) + ":" +
+                                        lookup(env_, "PATH").value_or("/usr/bin"));
+}
+
+void StackCollector::start_spies() {
+  while (spy_ && next_to_spy_ < targets_.size() && spies_running_ < kSpiesAtOnce) {
+    Target& target = targets_[next_to_spy_++];
+    const std::string path = sformat("{}/stack_{}.json", run_folder_, target.stack.rank);
+    const os::Fd nothing = os::open_file("/dev/null", O_RDWR);
+    const os::Fd result = os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+    try {
+      const pid_t pid = os::spawn(
+          {.path = *spy_,
+           .argv = {*spy_, "dump", "--nonblocking", "--json", "--pid", std::to_string(target.pid)},
+           .stdin_fd = nothing.get(),
+           .stdout_fd = result.get(),
+           .stderr_fd = nothing.get()});
+      target.spy =
+          std::make_unique<os::Child>(reaper_, pid, [this, &target, path](const os::Exit&) {
+            target.stack.frames = parse_py_spy(os::read_file(path).value_or(""));
+            --spies_running_;
+            start_spies();
+          });
+      ++spies_running_;
+    } catch (const Error& error) {
+      log::debug("py-spy: {}", error.what());
+      spy_.reset();
+    }
+  }
+  if (spies_running_ == 0) timer_.start(Duration(), [this] { ask_hooks(); });
+}
+
+void StackCollector::ask_hooks() {
+  for (auto& target : targets_) {
+    target.spy.reset();
+    if (!target.stack.frames.empty() || !target.awake) continue;
+    if (!os::catches_signal(target.pid, stack_signal())) continue;
+    target.dump = open_stack_file(target.pid);
+    if (target.dump) os::signal_descendant(target.pid, stack_signal());
+  }
+  await_hooks(Clock::now() + kHookLimit, 0);
+}
+
+// A dump has no end mark: it is over once every rank has begun one, and none has grown for a
+// moment.
+void StackCollector::await_hooks(TimePoint deadline, std::size_t size_before) {
+  std::size_t size = 0;
+  bool all_began = true;
+  for (const auto& target : targets_) {
+    if (!target.dump) continue;
+    const std::size_t frames = read_dump(target.dump).size();
+    all_began &= frames > 0;
+    size += frames;
+  }
+  if ((all_began && size == size_before) || Clock::now() >= deadline) return finish();
+  timer_.start(kQuiet, [this, deadline, size] { await_hooks(deadline, size); });
+}
+
+void StackCollector::cut_short() {
+  if (!waiting_.empty()) finish();
+}
+
+void StackCollector::finish() {
+  timer_.cancel();
+  std::vector<RankStack> stacks;
+  for (auto& target : std::exchange(targets_, {})) {
+    if (target.dump) target.stack.frames = read_dump(target.dump);
+    stacks.push_back(std::move(target.stack));
+  }
+  for (const auto& done : std::exchange(waiting_, {})) done(stacks);
+}
+
+}  // namespace launch::hang

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <csignal>
+#include <string>
+
+#include "base/environment.hpp"
+#include "os/fd.hpp"
+#include "os/run_folder.hpp"
+
+namespace launch::hang {
+
+/// On this signal, a Python process with the hook writes its stack to a file that it holds open.
+inline int stack_signal() {
+  return SIGRTMAX - 3;
+}
+
+/// That file, emptied. None if the process has no hook, or has closed it: its number may by now be
+/// a checkpoint's.
+os::Fd open_stack_file(pid_t pid);
+
+/// A sitecustomize that registers faulthandler, in a folder of its own.
+class StackHook {
+ public:
+  explicit StackHook(os::RunFolder& run_folder);
+
+  /// Adds to `set` the PYTHONPATH that brings the hook in. The hook takes itself out again.
+  void add_to(Environment& set, const Environment& inherited) const;
+
+ private:
+  std::string folder_;
+};
+
+}  // namespace launch::hang

@@ -1,0 +1,121 @@
+#include "hang/watchdog.hpp"
+
+#include <algorithm>
+
+#include "os/files.hpp"
+#include "os/run_folder.hpp"
+#include "supervise/evidence.hpp"
+
+namespace launch::hang {
+
+Watchdog::Watchdog(os::Loop& loop, LiveRanks live_ranks, const job::SupervisionSpec& spec,
+                   std::function<void(const supervise::Due&)> on_overdue)
+    : live_ranks_(std::move(live_ranks)),
+      spec_(spec),
+      on_overdue_(std::move(on_overdue)),
+      timer_(loop) {}
+
+void Watchdog::start() {
+  first_beat_.reset();
+  progress_elsewhere_.reset();
+  beats_.clear();
+  debugged_at_.clear();
+  resume();
+}
+
+void Watchdog::resume() {
+  watching_ = spec_.hang_timeout.has_value();
+  set_paused(paused_);
+}
+
+void Watchdog::stop() {
+  watching_ = false;
+  timer_.cancel();
+}
+
+void Watchdog::set_paused(bool paused) {
+  paused_ = paused;
+  timer_.cancel();
+  excused_at_ = Clock::now();
+  check();
+}
+
+void Watchdog::note_progress(std::optional<TimePoint> time) {
+  progress_elsewhere_ = std::max(progress_elsewhere_, time);
+  check();
+}
+
+std::optional<TimePoint> Watchdog::last_beat(const LiveRank& rank) {
+  Beat& beat = beats_[rank.rank];
+  if (rank.heartbeat_file.empty()) return std::nullopt;
+  const auto times = os::file_times(rank.heartbeat_file);
+  const bool touched = times && times->modified != os::kUntouched;
+  if (!times || (!touched && beat.changed_at)) {
+    // A cleaner has removed the file, and heartbeats may have gone with it.
+    excused_at_ = Clock::now();
+    beat.changed_at.reset();
+  } else if (touched && times->changed != beat.changed_at) {
+    beat = {times->changed, Clock::now()};
+    if (!first_beat_) first_beat_ = beat.time;
+  }
+  return beat.time;
+}
+
+bool Watchdog::debugged_lately(int rank) const {
+  const auto seen = debugged_at_.find(rank);
+  return spec_.hang_timeout && seen != debugged_at_.end() &&
+         Clock::now() - seen->second < 2 * *spec_.hang_timeout;
+}
+
+std::optional<TimePoint> Watchdog::last_progress(const LiveRank& rank) {
+  if (const auto beat = last_beat(rank)) return beat;
+  return std::max(rank.output.out->last_output(), rank.output.err->last_output());
+}
+
+std::set<int> Watchdog::beating_ranks() {
+  std::set<int> beating;
+  for (const auto& rank : live_ranks_()) {
+    const auto beat = last_beat(rank);
+    if (beat && Clock::now() - *beat < *spec_.hang_timeout / 2) beating.insert(rank.rank);
+  }
+  return beating;
+}
+
+supervise::Due Watchdog::due() {
+  // A rank that waits for our reader is not hanging, and neither are those that wait for it.
+  for (const auto& rank : live_ranks_()) {
+    last_beat(rank);
+    for (const output::Stream* stream : {rank.output.out, rank.output.err}) {
+      excused_at_ = std::max(excused_at_, stream->last_stall());
+      if (!rank.status && supervise::ends_at_debugger(stream->tail().open_line()))
+        note_debugger(rank.rank);
+    }
+  }
+  const auto since_excuse = [this](std::optional<TimePoint> time) {
+    return time ? std::optional(std::max(*time, excused_at_)) : time;
+  };
+  supervise::Progress progress{.started = excused_at_, .last_output = progress_elsewhere_};
+  for (const auto& rank : live_ranks_()) {
+    progress.last_output = std::max(
+        {progress.last_output, rank.output.out->last_output(), rank.output.err->last_output()});
+    if (!rank.status) progress.running.push_back({rank.rank, since_excuse(beats_[rank.rank].time)});
+  }
+  progress.last_output = since_excuse(progress.last_output);
+  progress.first_beat = since_excuse(first_beat_);
+  return supervise::hang_due(progress, spec_);
+}
+
+bool Watchdog::overdue() {
+  return watching_ && !paused_ && due().time <= Clock::now();
+}
+
+void Watchdog::check() {
+  if (!watching_ || paused_) return;
+  const Duration turn = std::min<Duration>(*spec_.hang_timeout / 8, 1s);
+  timer_.start(turn, [this] {
+    const auto found = due();
+    found.time <= Clock::now() ? on_overdue_(found) : check();
+  });
+}
+
+}  // namespace launch::hang

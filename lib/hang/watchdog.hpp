@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "hang/live_ranks.hpp"
+#include "job/spec.hpp"
+#include "os/loop.hpp"
+#include "supervise/progress.hpp"
+
+namespace launch::hang {
+
+/// Watches this node's signs of progress. It looks several times within the limit, and dates a
+/// heartbeat by when it saw the file change: the file's own clock may be a file server's.
+class Watchdog {
+ public:
+  /// After `on_overdue`, it rests until `start` or `note_progress`.
+  Watchdog(os::Loop& loop, LiveRanks live_ranks, const job::SupervisionSpec& spec,
+           std::function<void(const supervise::Due&)> on_overdue);
+
+  void start();
+  void stop();
+
+  /// Goes on after `stop`, and gives every rank its whole allowance again.
+  void resume();
+
+  /// Going on after a pause gives every rank its whole allowance again.
+  void set_paused(bool paused);
+
+  /// A rank on another node made progress at `time`, if at all.
+  void note_progress(std::optional<TimePoint> time);
+
+  /// Looks again; whether the limit has passed all the same.
+  bool overdue();
+
+  /// Those whose last heartbeat is well within the limit.
+  std::set<int> beating_ranks();
+
+  /// A rank that has just left a debugger needs time to show progress, and so do its peers.
+  void note_debugger(int rank) { debugged_at_[rank] = Clock::now(); }
+  bool debugged_lately(int rank) const;
+
+  /// The latest sign from this rank.
+  std::optional<TimePoint> last_progress(const LiveRank& rank);
+
+ private:
+  struct Beat {
+    std::optional<double> changed_at;  ///< by the file's clock; none while it is untouched
+    std::optional<TimePoint> time;
+  };
+
+  std::optional<TimePoint> last_beat(const LiveRank& rank);
+  supervise::Due due();
+  void check();
+
+  LiveRanks live_ranks_;
+  const job::SupervisionSpec& spec_;
+  std::function<void(const supervise::Due&)> on_overdue_;
+  os::Timer timer_;
+  bool watching_ = false;
+  bool paused_ = false;
+  TimePoint excused_at_;
+  std::optional<TimePoint> first_beat_;
+  std::optional<TimePoint> progress_elsewhere_;
+  std::map<int, Beat> beats_;
+  std::map<int, TimePoint> debugged_at_;
+};
+
+}  // namespace launch::hang

@@ -1,0 +1,250 @@
+#include "plan/seating.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "plan/assignment.hpp"
+#include "plan/binding.hpp"
+#include "plan/peers.hpp"
+#include "plan/threads.hpp"
+
+namespace launch::plan {
+namespace {
+
+using Kind = job::RankCount::Kind;
+using topology::Machine;
+
+void append(std::vector<std::string>& to, const std::vector<std::string>& lines) {
+  to.insert(to.end(), lines.begin(), lines.end());
+}
+
+// As in `--env CUDA_VISIBLE_DEVICES=${local_rank}`, where the user deals out the GPUs.
+std::optional<std::string> set_for_each_rank(const Environment& env) {
+  for (const auto name : kVisibilityVariables) {
+    if (contains(lookup(env, name).value_or(""), "$")) return std::string(name);
+  }
+  return std::nullopt;
+}
+
+VisibleGpus job_gpus(const job::PlacementSpec& spec, const Machine& machine,
+                     const Environment& env) {
+  const auto variable = set_for_each_rank(env);
+  if (!variable) return visible_gpus(machine.inventory, env);
+  if (spec.gpus || spec.gpus_per_rank || spec.virtual_local_rank) {
+    throw usage_error("--env sets {} for each rank, and so would the GPU options; give one of them",
+                      *variable);
+  }
+  return {.origin = sformat("launch leaves them to your {}", *variable)};
+}
+
+std::int64_t count_by_cpus(const Machine& machine) {
+  const double cpus = topology::count_cpus(machine.cores);
+  return static_cast<std::int64_t>(std::clamp(machine.quota.value_or(cpus), 1.0, cpus));
+}
+
+std::int64_t count_by_xpus(const Machine& machine, const Environment& env) {
+  if (machine.xpus == 0) throw usage_error("--nproc xpu found no Intel GPU; give a number");
+  const std::string selector = lookup(env, "ONEAPI_DEVICE_SELECTOR").value_or("");
+  if (selector.find_first_of("0123456789!") != std::string::npos) {
+    throw usage_error(
+        "cannot count the GPUs that ONEAPI_DEVICE_SELECTOR picks; give --nproc a "
+        "number, or use ZE_AFFINITY_MASK");
+  }
+  return machine.xpus;
+}
+
+std::int64_t count_unchecked(const job::PlacementSpec& spec, const Machine& machine,
+                             const Environment& env) {
+  const Kind kind = spec.nproc.kind;
+  if (spec.task_slot) return spec.task_slot->count;
+  if (kind == Kind::kFixed) return spec.nproc.fixed;
+  if (kind == Kind::kCpu) return count_by_cpus(machine);
+  if (kind == Kind::kXpu) return count_by_xpus(machine, env);
+  if (const auto variable = set_for_each_rank(env)) {
+    throw usage_error("--env sets {} for each rank, so --nproc cannot count GPUs; give a number",
+                      *variable);
+  }
+  const auto visible = visible_gpus(machine.inventory, env);
+  const auto gpus = std::ssize(spec.gpus ? choose_gpus(visible, *spec.gpus) : visible.devices);
+  // Too few for one rank is refused with the other GPU options, which can say more.
+  if (gpus > 0) return std::max<std::int64_t>(1, gpus / spec.gpus_per_rank.value_or(1));
+  if (kind == Kind::kGpu)
+    throw usage_error("--nproc gpu found {}; give a number", describe(visible));
+  return machine.xpus > 0 ? count_by_xpus(machine, env) : count_by_cpus(machine);
+}
+
+// The ranks that divide this launcher's CPUs and GPUs, which are its own unless it is one task.
+struct Company {
+  int node_ranks = 1;
+  std::vector<int> on_cpus;  ///< local ranks
+  int on_gpus = 1;
+};
+
+Company find_company(const job::PlacementSpec& spec, const Machine& machine, const Environment& env,
+                     int gpus) {
+  const int ranks = count_ranks(spec, machine, env);
+  if (const auto& slot = spec.task_slot) {
+    return {ranks, cpu_peers(*slot, topology::count_cpus(machine.cores), env),
+            count_gpu_peers(*slot, gpus, env)};
+  }
+  Company company{ranks, std::vector<int>(ranks), ranks};
+  std::iota(company.on_cpus.begin(), company.on_cpus.end(), 0);
+  return company;
+}
+
+struct Budget {
+  int threads = 1;
+  std::string reason;
+  bool chosen = false;  ///< by the user, so a rank's own cores do not cap it
+};
+
+Budget find_budget(const job::PlacementSpec& spec, const Machine& machine, const Environment& env,
+                   const Company& company) {
+  if (const auto threads = threads_set_by_user(env))
+    return {*threads, "your OMP_NUM_THREADS", true};
+  if (spec.threads) return {*spec.threads, "--threads", true};
+  const auto sharers = std::ssize(company.on_cpus);
+  const int cpus = topology::count_cpus(machine.cores);
+  const auto cores = std::ssize(machine.cores);
+  double share = static_cast<double>(cores) / static_cast<double>(sharers);
+  std::string reason =
+      sformat("{} / {}", sharers > cpus ? count_of(cpus, "CPU") : count_of(cores, "core"),
+              count_of(sharers, "rank"));
+  if (machine.quota && *machine.quota / company.node_ranks < share) {
+    share = *machine.quota / company.node_ranks;
+    reason = sformat("quota of {:g} CPU{} / {}", *machine.quota, *machine.quota == 1 ? "" : "s",
+                     count_of(company.node_ranks, "rank"));
+  }
+  // A cluster without task/affinity or task/cgroup does not enforce what it allots.
+  const auto allotted = parse_integer(lookup(env, "SLURM_CPUS_PER_TASK").value_or("")).value_or(0);
+  if (spec.task_slot && allotted > 0 && static_cast<double>(allotted) < share) {
+    share = static_cast<double>(allotted);
+    reason = "SLURM_CPUS_PER_TASK";
+  }
+  return {std::max(1, static_cast<int>(share)), reason};
+}
+
+// No rank gets more threads than its part of the cores that it is bound to.
+std::vector<int> count_threads(const Budget& budget, const std::vector<Cores>& shares,
+                               std::size_t ranks) {
+  std::vector<int> threads(ranks, budget.threads);
+  if (budget.chosen) return threads;
+  std::map<int, int> sharers;  // two shares are either equal or disjoint
+  for (const auto& share : shares) ++sharers[share.front().cpus.front()];
+  for (std::size_t rank = 0; rank < shares.size(); ++rank) {
+    const auto own = std::ssize(shares[rank]) / sharers[shares[rank].front().cpus.front()];
+    threads[rank] = std::clamp(static_cast<int>(own), 1, budget.threads);
+  }
+  return threads;
+}
+
+void bind_seat(Seat& seat, const Cores& share) {
+  seat.cpus = cpus_of(share);
+  std::set<int> nodes;
+  for (const auto& core : share) nodes.insert(core.numa);
+  seat.numa_nodes.assign(nodes.begin(), nodes.end());
+}
+
+void explain_threads(const job::PlacementSpec& spec, const Environment& env, const Budget& budget,
+                     Placement& placement) {
+  auto& reasons = placement.reasons;
+  reasons.push_back(sformat("{}: {}", count_of(budget.threads, "thread"), budget.reason));
+  std::vector<int> capped;
+  std::vector<int> crowded;
+  for (const auto& seat : placement.seats) {
+    if (seat.threads < budget.threads) capped.push_back(seat.local_rank);
+    if (!seat.cpus.empty() && seat.threads > std::ssize(seat.cpus)) {
+      crowded.push_back(seat.local_rank);
+    }
+  }
+  if (!crowded.empty()) {
+    reasons.push_back(sformat("local {}: bound to fewer CPUs than threads (--bind none frees them)",
+                              format_ranks(crowded)));
+  }
+  if (!capped.empty()) {
+    reasons.push_back(
+        sformat("local {}: fewer threads, one for each core of its own", format_ranks(capped)));
+  }
+  append(reasons, pool_notes(env));
+  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}) {
+    const auto value = lookup_filled(env, name);
+    if (!spec.threads || !value || *value == std::to_string(*spec.threads)) continue;
+    placement.warnings.push_back(sformat("your {}={} wins over --threads {}; unset it to get {}",
+                                         name, shorten(printable(*value), 20), *spec.threads,
+                                         *spec.threads));
+  }
+  append(placement.warnings, pinning_warnings(env));
+}
+
+void explain_company(const Company& company, Placement& placement) {
+  if (std::ssize(company.on_cpus) < company.node_ranks) {
+    placement.reasons.push_back(sformat("the scheduler gave these CPUs to {} of {} tasks",
+                                        company.on_cpus.size(), company.node_ranks));
+  }
+  if (company.on_gpus < company.node_ranks) {
+    placement.reasons.push_back(sformat(
+        "the scheduler gave these GPUs to {} of {} tasks, so LOCAL_RANK does not index them",
+        company.on_gpus, company.node_ranks));
+  }
+}
+
+}  // namespace
+
+int count_ranks(const job::PlacementSpec& spec, const Machine& machine, const Environment& env) {
+  const auto ranks = count_unchecked(spec, machine, env);
+  if (ranks < 1 || ranks > job::kMaxRanksPerNode) {
+    throw usage_error("cannot run {} on one node: --nproc goes from 1 to {}",
+                      count_of(ranks, "rank"), job::kMaxRanksPerNode);
+  }
+  return static_cast<int>(ranks);
+}
+
+Placement place(const job::PlacementSpec& spec, const Machine& machine, const Environment& env) {
+  if (spec.numa_binding && spec.bind != job::Bind::kAuto) {
+    throw usage_error("--bind and --numa-binding both choose the CPUs; give one of them");
+  }
+  VisibleGpus visible = job_gpus(spec, machine, env);
+  const Company company =
+      find_company(spec, machine, env, static_cast<int>(visible.devices.size()));
+  const GpuAssignment gpus(spec, std::move(visible), company.on_gpus);
+  const Budget budget = find_budget(spec, machine, env, company);
+
+  std::vector<int> gpu_ranks;
+  for (const int rank : company.on_cpus) gpu_ranks.push_back(rank % company.on_gpus);
+  // Tasks that cannot see each other's GPUs must still divide the CPUs alike, so they ignore them.
+  Wishes wishes(gpu_ranks.size());
+  if (company.on_gpus == company.node_ranks || gpu_ranks.size() == 1) {
+    for (std::size_t i = 0; i < wishes.size(); ++i) wishes[i] = gpus.cpus_near(gpu_ranks[i]);
+  }
+  const Binding binding = spec.numa_binding
+                              ? bind_as_torchrun(*spec.numa_binding, machine.cores, gpus, gpu_ranks)
+                              : bind_ranks(spec.bind, machine.cores, wishes, budget.threads);
+  const auto threads = count_threads(budget, binding.shares, company.on_cpus.size());
+
+  Placement placement{.local_world_size = company.node_ranks,
+                      .cpus_required = spec.numa_binding || spec.bind != job::Bind::kAuto};
+  for (std::size_t i = 0; i < company.on_cpus.size(); ++i) {
+    const int rank = company.on_cpus[i];
+    if (spec.task_slot && rank != spec.task_slot->index) continue;
+    Seat seat{.local_rank = rank,
+              .threads = threads[i],
+              .gpus = gpus.names_of(gpu_ranks[i]),
+              .env = gpus.variables_of(gpu_ranks[i])};
+    seat.env.merge(thread_variables(seat.threads, env));
+    if (!binding.shares.empty()) bind_seat(seat, binding.shares[i]);
+    placement.seats.push_back(std::move(seat));
+  }
+  explain_company(company, placement);
+  append(placement.reasons, gpus.reasons());
+  append(placement.reasons, binding.reasons);
+  append(placement.warnings, gpus.warnings());
+  explain_threads(spec, env, budget, placement);
+  return placement;
+}
+
+}  // namespace launch::plan
