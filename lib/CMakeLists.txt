@@ -18,7 +18,7 @@ function(launch_embed target name file)
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
-foreach(folder base os job cli topology plan supervise output store payload rpc cluster preload
+foreach(folder base os job cli topology plan supervise output store net rpc payload cluster preload
         hang ctl report agent)
   add_subdirectory(${folder})
 endforeach()

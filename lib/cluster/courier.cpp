@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "rpc/crypto.hpp"
+#include "net/crypto.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -30,7 +30,7 @@ struct Courier::Transfer {
   std::vector<PayloadInfo> wanted;  ///< the last is this one
   Done done;
   payload::Payload draft;
-  rpc::Sha256 hash;
+  net::Sha256 hash;
   std::string digest;
   std::string chunk;
   std::uint64_t requested = 0;
@@ -76,7 +76,7 @@ void Courier::serve_digest(const rpc::Request& request) {
   const auto value = std::make_shared<std::string>();
   offload(
       [value, cancelled = cancelled_, fd = payload.fd.get(), size = payload.size] {
-        rpc::Sha256 hash;
+        net::Sha256 hash;
         for (std::uint64_t at = 0; at < size && !*cancelled; at += kChunkSize) {
           hash.add(read_chunk(fd, size, at));
         }

@@ -51,7 +51,7 @@ class MultiNode final : public Cluster, private Member::Effects {
       });
     });
     if (!token_.empty()) {
-      rpc::openssl();  // so that a failure to load it is an error of the start
+      net::openssl();  // so that a failure to load it is an error of the start
       courier_.serve(service_);
     }
     if (settings_.uses_etcd()) {
@@ -228,7 +228,7 @@ class MultiNode final : public Cluster, private Member::Effects {
 
   void listen(os::Fd listener, const std::string& address) {
     own_address_ = address;
-    explain_lateness(*rpc::Address::near_end(listener.get()));
+    explain_lateness(*net::Address::near_end(listener.get()));
     port_.emplace(context_.loop, std::move(listener), settings_, context_.store,
                   [this](os::Fd socket) {
                     if (server_) server_->admit(std::move(socket));
@@ -236,12 +236,12 @@ class MultiNode final : public Cluster, private Member::Effects {
   }
 
   // The others would see only a refused connection, or nothing at all.
-  void explain_lateness(const rpc::Address& bound) {
+  void explain_lateness(const net::Address& bound) {
     const auto say_after = [this](Duration delay, const std::string& text) {
       lateness_timer_.start(delay, [text] { log::say_line(text); });
     };
     if (const auto& hint = context_.spec.rendezvous.hint_if_late) return say_after(5s, *hint);
-    const rpc::Endpoint place = bound.endpoint();
+    const net::Endpoint place = bound.endpoint();
     if (settings_.uses_etcd() || place.host == "::" || place.host == "0.0.0.0") return;
     const char* option = settings_.meeting_file              ? "--local-addr"
                          : context_.spec.rendezvous.endpoint ? "--rdzv-endpoint"
@@ -272,7 +272,7 @@ class MultiNode final : public Cluster, private Member::Effects {
 
   void call_on(os::Fd socket, const std::string& where) {
     where_ = where;
-    const auto far = rpc::Address::far_end(socket.get());
+    const auto far = net::Address::far_end(socket.get());
     connect(std::move(socket), far ? far->endpoint().host : "",
             {.token = token_,
              .handshake_limit = std::min(settings_.connect_timeout, settings_.fence_limit()),

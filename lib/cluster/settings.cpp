@@ -100,15 +100,15 @@ class Conf {
   std::string last_;
 };
 
-rpc::Endpoint endpoint_of(std::string_view option, std::string_view text, int default_port) {
-  const auto endpoint = rpc::parse_endpoint(text, default_port);
+net::Endpoint endpoint_of(std::string_view option, std::string_view text, int default_port) {
+  const auto endpoint = net::parse_endpoint(text, default_port);
   if (!endpoint)
     throw usage_error("{} '{}': expected HOST, HOST:PORT or [IPV6]:PORT", option, text);
   return *endpoint;
 }
 
 std::string host_of(std::string_view option, std::string_view text) {
-  const auto endpoint = rpc::parse_endpoint(text, -1);
+  const auto endpoint = net::parse_endpoint(text, -1);
   if (!endpoint || endpoint->port != -1) {
     throw usage_error("{} '{}': expected a host's name or address, without a port", option, text);
   }
@@ -139,14 +139,14 @@ void read_endpoint(Settings& settings, const job::RendezvousSpec& spec, Conf& co
   const bool is_static = settings.backend == Backend::kStatic;
   const int port = spec.master_port.value_or(is_static ? kStaticPort : kC10dPort);
   const bool has_endpoint = spec.endpoint && !trim(*spec.endpoint).empty();
-  const rpc::Endpoint endpoint =
+  const net::Endpoint endpoint =
       has_endpoint
           ? endpoint_of("--rdzv-endpoint", *spec.endpoint, port)
-          : rpc::Endpoint{host_of("--master-addr", spec.master_addr.value_or("127.0.0.1")), port};
+          : net::Endpoint{host_of("--master-addr", spec.master_addr.value_or("127.0.0.1")), port};
   settings.endpoints = {endpoint};
   if (endpoint.port == 0 && settings.min_nodes > 1) {
     throw usage_error("other nodes cannot find port 0; choose one, as in --rdzv-endpoint {}",
-                      rpc::Endpoint{endpoint.host, kC10dPort}.text());
+                      net::Endpoint{endpoint.host, kC10dPort}.text());
   }
   if (has_endpoint && spec.master_addr && *spec.master_addr != endpoint.host) {
     settings.warnings.emplace_back("--master-addr has no effect with --rdzv-endpoint");
@@ -188,7 +188,7 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
   }
   if (settings.endpoints.empty()) settings.endpoints.push_back({"127.0.0.1", kEtcdPort});
 
-  const rpc::TlsFiles files{.authority = conf.text("ca_cert", "cacert").value_or(""),
+  const net::TlsFiles files{.authority = conf.text("ca_cert", "cacert").value_or(""),
                             .certificate = conf.text("ssl_cert", "cert").value_or(""),
                             .key = conf.text("ssl_cert_key", "key").value_or("")};
   if (protocol == "https") settings.tls = files;

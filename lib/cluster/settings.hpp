@@ -8,8 +8,8 @@
 #include "base/environment.hpp"
 #include "base/time.hpp"
 #include "job/spec.hpp"
-#include "rpc/address.hpp"
-#include "rpc/tls.hpp"
+#include "net/address.hpp"
+#include "net/tls.hpp"
 
 namespace launch::cluster {
 
@@ -22,7 +22,7 @@ struct Settings {
   job::RestartPolicy restarts;
   job::StoreHost store = job::StoreHost::kLauncher;
 
-  std::vector<rpc::Endpoint> endpoints;     ///< several only for etcd
+  std::vector<net::Endpoint> endpoints;     ///< several only for etcd
   std::optional<std::string> meeting_file;  ///< under store_type=file, in their place
   std::optional<int> node_rank;
   std::optional<bool> is_host;  ///< none: if the endpoint is an address of this node
@@ -40,7 +40,7 @@ struct Settings {
   Duration heartbeat_limit = 15s;  ///< a node that is silent for this long is lost
   Duration signal_skew{};          ///< how late a signal that one node got may reach the others
 
-  std::optional<rpc::TlsFiles> tls;
+  std::optional<net::TlsFiles> tls;
   std::string etcd_prefix = "/launch";
 
   std::vector<std::string> warnings;  ///< about options that have no effect here

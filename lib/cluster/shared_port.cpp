@@ -13,7 +13,7 @@ SharedPort::SharedPort(os::Loop& loop, os::Fd listener, const Settings& settings
                        store::Server& store, rpc::ProtocolSplitter::Taker on_launcher)
     : settings_(settings),
       store_(store),
-      bound_to_(rpc::Address::near_end(listener.get())->endpoint().host),
+      bound_to_(net::Address::near_end(listener.get())->endpoint().host),
       splitter_(loop, std::move(listener), std::move(on_launcher), [this](os::Fd socket) {
         if (settings_.store == job::StoreHost::kLauncher) store_.adopt(std::move(socket));
       }) {}
@@ -31,7 +31,7 @@ int SharedPort::open_store() {
 
 os::Fd listen_as(const std::string& host, int port, std::string& address) {
   const auto numeric =
-      rpc::Address::numeric({lower(host) == "localhost" ? "127.0.0.1" : host, port});
+      net::Address::numeric({lower(host) == "localhost" ? "127.0.0.1" : host, port});
   address = numeric && numeric->is_local() ? numeric->endpoint().host : "";
   if (!address.empty() && address != "0.0.0.0" && address != "::" && !contains(address, "%")) {
     return os::listen_tcp(address, port);

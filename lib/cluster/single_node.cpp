@@ -7,9 +7,9 @@
 
 #include "base/text.hpp"
 #include "cluster/settings.hpp"
+#include "net/dialer.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
-#include "rpc/dialer.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -37,7 +37,7 @@ Named named_places(const job::JobSpec& job) {
   if (spec.standalone) return named;
   if (gets_fresh_id(spec)) {
     // torchrun reads neither of these then, so nothing in them is an error.
-    const auto endpoint = rpc::parse_endpoint(spec.master_addr.value_or(""), 0);
+    const auto endpoint = net::parse_endpoint(spec.master_addr.value_or(""), 0);
     if (endpoint) named.host = endpoint->host;
     job::JobSpec rest = job;
     rest.rendezvous.node_rank.reset();
@@ -63,7 +63,7 @@ std::set<std::string> addresses_here(const std::string& host) {
   const auto [entry, fresh] = known.try_emplace(host);
   if (!fresh || host.empty() || lower(host) == "localhost") return entry->second;
   os::Loop loop;
-  rpc::Resolver resolver(loop);
+  net::Resolver resolver(loop);
   os::Timer limit(loop);
   resolver.resolve({host, 0}, [&, &found = entry->second](const auto& addresses, const auto&) {
     for (const auto& address : addresses) {
@@ -78,9 +78,9 @@ std::set<std::string> addresses_here(const std::string& host) {
 
 bool may_be_elsewhere(const std::optional<std::string>& place) {
   if (!place) return false;
-  const auto endpoint = rpc::parse_endpoint(*place, 0);
+  const auto endpoint = net::parse_endpoint(*place, 0);
   if (!endpoint) return true;
-  if (const auto address = rpc::Address::numeric(*endpoint)) return !address->is_local();
+  if (const auto address = net::Address::numeric(*endpoint)) return !address->is_local();
   const auto short_name = [](const std::string& name) {
     return lower(name.substr(0, name.find('.')));
   };

@@ -26,7 +26,7 @@ Channel::Channel(os::Loop& loop, Pool& pool, os::Fd socket, std::size_t max_body
       max_body_(max_body),
       socket_(std::move(socket)) {}
 
-void Channel::start(std::optional<Cipher> cipher) {
+void Channel::start(std::optional<net::Cipher> cipher) {
   Lock lock(mutex_);
   cipher_ = std::move(cipher);
   started_ = true;

@@ -35,7 +35,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   Channel(os::Loop& loop, Pool& pool, os::Fd socket, std::size_t max_body, Hooks hooks);
 
   /// Messages wait until this is called.
-  void start(std::optional<Cipher> cipher);
+  void start(std::optional<net::Cipher> cipher);
   void set_max_body(std::size_t size) { max_body_ = size; }
   std::size_t max_body() const { return max_body_; }
 
@@ -94,7 +94,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // The thread that has set `writing_` uses these three without the lock.
   os::Fd socket_;
-  std::optional<Cipher> cipher_;
+  std::optional<net::Cipher> cipher_;
   std::optional<Frame> frame_;
 
   std::mutex mutex_;

@@ -211,10 +211,10 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
       return end(
           {foreign ? Closure::Kind::kGarbage : Closure::Kind::kMismatch, handshake_->problem()});
     }
-    if (auto cipher = handshake_->cipher(Cipher::Use::kOpen)) {
+    if (auto cipher = handshake_->cipher(net::Cipher::Use::kOpen)) {
       decoder_.set_cipher(std::move(*cipher));
     }
-    channel_->start(handshake_->cipher(Cipher::Use::kSeal));
+    channel_->start(handshake_->cipher(net::Cipher::Use::kSeal));
     handshake_.reset();
     if (!finishing_) stage_timer_.cancel();
     last_heard_ = Clock::now();

@@ -61,7 +61,7 @@ std::optional<Message> Decoder::next(std::string_view& bytes) {
       if (position_ < piece_end_) return std::nullopt;
       stage_ = Stage::kTag;
     }
-    if (cipher_ && !fill(tag_, kTagSize, bytes)) return std::nullopt;
+    if (cipher_ && !fill(tag_, net::kTagSize, bytes)) return std::nullopt;
     stage_ = Stage::kHeader;
     if (auto message = end_frame()) return message;
   }

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "net/crypto.hpp"
 #include "rpc/buffers.hpp"
-#include "rpc/crypto.hpp"
 
 /// Messages as frames. A frame is, in little-endian order:
 ///
@@ -41,7 +41,7 @@ class Decoder {
       : max_body_(max_body), buffers_(buffers) {}
 
   void set_max_body(std::size_t size) { max_body_ = size; }
-  void set_cipher(Cipher cipher) { cipher_ = std::move(cipher); }
+  void set_cipher(net::Cipher cipher) { cipher_ = std::move(cipher); }
 
   /// Consumes `bytes` up to the end of the next message, or all of them if none ends there.
   /// Throws Error for a stream that breaks the protocol, which must then be dropped.
@@ -61,7 +61,7 @@ class Decoder {
 
   std::size_t max_body_;
   Buffers* buffers_;
-  std::optional<Cipher> cipher_;
+  std::optional<net::Cipher> cipher_;
   Stage stage_ = Stage::kHeader;
   std::string head_;
   std::string tag_;

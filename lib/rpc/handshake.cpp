@@ -31,7 +31,7 @@ void Handshake::feed(std::string_view& bytes) {
       state_ = State::kDone;
     } else if (theirs_.size() == kGreetingSize && side_ == Side::kCaller) {
       output_ += derive("proof", side_);
-    } else if (theirs_.size() == kGreetingSize + kDigestSize) {
+    } else if (theirs_.size() == kGreetingSize + net::kDigestSize) {
       check_proof();
     }
   }
@@ -53,9 +53,9 @@ void Handshake::check_opening() {
 }
 
 void Handshake::check_proof() {
-  const bool right = same_secret(theirs_.substr(kGreetingSize), derive("proof", other_side()));
+  const bool right = net::same_secret(theirs_.substr(kGreetingSize), derive("proof", other_side()));
   if (side_ == Side::kListener) {
-    output_ += right ? derive("proof", side_) : std::string(kDigestSize, '\0');
+    output_ += right ? derive("proof", side_) : std::string(net::kDigestSize, '\0');
   }
   if (!right) {
     return fail(State::kMismatch,
@@ -73,13 +73,14 @@ void Handshake::fail(State state, std::string problem) {
 std::string Handshake::derive(std::string_view purpose, Side side) const {
   const std::string theirs = theirs_.substr(0, kGreetingSize);
   const std::string greetings = side_ == Side::kCaller ? ours_ + theirs : theirs + ours_;
-  return hmac_sha256(token_, sformat("{} of the {}:{}", purpose,
-                                     side == Side::kCaller ? "caller" : "listener", greetings));
+  return net::hmac_sha256(
+      token_, sformat("{} of the {}:{}", purpose, side == Side::kCaller ? "caller" : "listener",
+                      greetings));
 }
 
-std::optional<Cipher> Handshake::cipher(Cipher::Use use) const {
+std::optional<net::Cipher> Handshake::cipher(net::Cipher::Use use) const {
   if (token_.empty()) return std::nullopt;
-  return Cipher(derive("key", use == Cipher::Use::kSeal ? side_ : other_side()), use);
+  return net::Cipher(derive("key", use == net::Cipher::Use::kSeal ? side_ : other_side()), use);
 }
 
 }  // namespace launch::rpc

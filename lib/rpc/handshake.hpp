@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "rpc/crypto.hpp"
+#include "net/crypto.hpp"
 
 namespace launch::rpc {
 
@@ -35,7 +35,7 @@ class Handshake {
   const std::string& problem() const { return problem_; }
 
   /// Once done: this connection's own key for one direction, if there is a token.
-  std::optional<Cipher> cipher(Cipher::Use use) const;
+  std::optional<net::Cipher> cipher(net::Cipher::Use use) const;
 
  private:
   void check_opening();

@@ -21,8 +21,8 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "net/address.hpp"
 #include "os/net.hpp"
-#include "rpc/address.hpp"
 #include "rpc/connection.hpp"
 
 namespace {
@@ -141,7 +141,7 @@ Figures measure_rpc(os::Fd next, os::Fd previous, int threads, const std::string
 
 std::pair<os::Fd, os::Fd> connected_pair() {
   const os::Fd listener = os::listen_tcp("127.0.0.1", 0);
-  const auto address = rpc::Address::numeric({"127.0.0.1", os::local_port(listener.get())});
+  const auto address = net::Address::numeric({"127.0.0.1", os::local_port(listener.get())});
   os::Fd caller(::socket(AF_INET, SOCK_STREAM, 0));
   const int on = 1;
   ::setsockopt(caller.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

@@ -11,9 +11,9 @@
 #include "cluster/protocol/messages.hpp"
 #include "ctl/messages.hpp"
 #include "hang/stack_text.hpp"
+#include "net/address.hpp"
 #include "output/line_mixer.hpp"
 #include "plan/gpus.hpp"
-#include "rpc/address.hpp"
 #include "rpc/frame.hpp"
 #include "rpc/handshake.hpp"
 #include "rpc/wire.hpp"
@@ -85,7 +85,7 @@ void messages(std::string_view input) {
 void hosts(std::string_view input) {
   if (const auto host = cli::first_host(input)) promise(!host->empty() && !contains(*host, "["));
   cli::expand_counts(input);
-  if (const auto endpoint = rpc::parse_endpoint(input, 1))
+  if (const auto endpoint = net::parse_endpoint(input, 1))
     promise(endpoint->port >= 0 && endpoint->port < 65536);
 }
 

@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 
 #include "base/log.hpp"
+#include "net/address.hpp"
 #include "os/net.hpp"
-#include "rpc/address.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -13,7 +13,7 @@ namespace {
 constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
 constexpr std::size_t kMaxStrangerMessage = 64 << 10;
 
-std::string host_of(const std::optional<rpc::Address>& address) {
+std::string host_of(const std::optional<net::Address>& address) {
   return address ? address->endpoint().host : "";
 }
 
@@ -48,8 +48,8 @@ CoordinatorServer::Line& CoordinatorServer::open(os::Fd socket, rpc::Connection:
 }
 
 void CoordinatorServer::admit(os::Fd socket) {
-  const auto near = rpc::Address::near_end(socket.get());
-  const auto far = rpc::Address::far_end(socket.get());
+  const auto near = net::Address::near_end(socket.get());
+  const auto far = net::Address::far_end(socket.get());
   Line& line = open(std::move(socket), {.token = token_,
                                         .max_body = kMaxStrangerMessage,
                                         .handshake_limit = settings_.read_timeout,

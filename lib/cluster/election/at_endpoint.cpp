@@ -6,8 +6,8 @@
 #include "cluster/election/election.hpp"
 #include "cluster/protocol/messages.hpp"
 #include "cluster/shared_port.hpp"
+#include "net/dialer.hpp"
 #include "os/net.hpp"
-#include "rpc/dialer.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -69,7 +69,7 @@ class EndpointElection final : public Election {
 
   std::string where() const {
     return sformat("{} at {}", is_static() ? "node rank 0" : "the hosting node",
-                   rpc::Endpoint{host_, settings_.port(choice_)}.text());
+                   net::Endpoint{host_, settings_.port(choice_)}.text());
   }
 
   void fail(const Error& error) {
@@ -93,7 +93,7 @@ class EndpointElection final : public Election {
   }
 
   // The endpoint is not ours. Either it is forwarded to us, or two nodes were told to host.
-  void check_for_rival(const std::vector<rpc::Address>& addresses) {
+  void check_for_rival(const std::vector<net::Address>& addresses) {
     dialer_.dial(addresses, settings_.connect_timeout, [this, addresses](auto outcome) {
       if (!outcome.socket) {
         if (--rival_checks_ == 0) return;
@@ -122,16 +122,16 @@ class EndpointElection final : public Election {
     }
   }
 
-  static bool any_local(const std::vector<rpc::Address>& addresses) {
+  static bool any_local(const std::vector<net::Address>& addresses) {
     return std::any_of(addresses.begin(), addresses.end(),
-                       [](const rpc::Address& address) { return address.is_local(); });
+                       [](const net::Address& address) { return address.is_local(); });
   }
 
   // Again and again, since the name of a pod appears late, and moves with it.
   void look_up() {
     if (Clock::now() < next_look_up_) return dial();
     resolver_.resolve({host_, settings_.port(0)},
-                      [this](std::vector<rpc::Address> addresses, const std::string& problem) {
+                      [this](std::vector<net::Address> addresses, const std::string& problem) {
                         next_look_up_ = Clock::now() + kLookUpEvery;
                         addresses_ = std::move(addresses);
                         unresolved_ = problem;
@@ -148,9 +148,9 @@ class EndpointElection final : public Election {
       if (!port_taken_)
         return fail(system_failure(sformat("listen on port {}", settings_.port(0))));
     }
-    std::vector<rpc::Address> targets;
+    std::vector<net::Address> targets;
     for (const auto& address : addresses_) {
-      targets.push_back(*rpc::Address::numeric({address.endpoint().host, settings_.port(choice_)}));
+      targets.push_back(*net::Address::numeric({address.endpoint().host, settings_.port(choice_)}));
     }
     dialer_.dial(std::move(targets), settings_.connect_timeout, [this](auto outcome) {
       if (!outcome.socket) return try_again(outcome.problem);
@@ -173,8 +173,8 @@ class EndpointElection final : public Election {
   std::string token_;
   std::string own_id_;
   Events events_;
-  rpc::Resolver resolver_;
-  rpc::Dialer dialer_;
+  net::Resolver resolver_;
+  net::Dialer dialer_;
   os::Timer timer_;
   Pacer pacer_;
 
@@ -183,7 +183,7 @@ class EndpointElection final : public Election {
   bool may_host_ = false;
   bool port_taken_ = false;
 
-  std::vector<rpc::Address> addresses_;
+  std::vector<net::Address> addresses_;
   std::string unresolved_;
   TimePoint next_look_up_;
   int choice_ = 0;

@@ -8,10 +8,10 @@
 #include "base/text.hpp"
 #include "cluster/election/election.hpp"
 #include "cluster/shared_port.hpp"
+#include "net/dialer.hpp"
 #include "os/files.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
-#include "rpc/dialer.hpp"
 
 namespace launch::cluster {
 namespace {
@@ -58,7 +58,7 @@ class FileElection final : public Election {
     }
     std::string text;
     os::read_all(file.get(), text, 512);
-    const auto endpoint = text.ends_with('\n') ? rpc::parse_endpoint(text, 0) : std::nullopt;
+    const auto endpoint = text.ends_with('\n') ? net::parse_endpoint(text, 0) : std::nullopt;
     if (!endpoint) return try_again("it has not said where it listens");
     dialer_.dial(*endpoint, settings_.connect_timeout, [this, endpoint](auto outcome) {
       if (!outcome.socket) return try_again(sformat("{}: {}", endpoint->text(), outcome.problem));
@@ -74,7 +74,7 @@ class FileElection final : public Election {
     std::string address;
     os::Fd listener = listen_as(name, 0, address);
     if (!listener) return events_.on_fatal(system_failure("listen for the other nodes"));
-    const std::string line = rpc::Endpoint{name, os::local_port(listener.get())}.text() + "\n";
+    const std::string line = net::Endpoint{name, os::local_port(listener.get())}.text() + "\n";
     if (::ftruncate(file.get(), 0) != 0 || os::write_all(file.get(), line) != 0 ||
         ::fsync(file.get()) != 0) {
       return events_.on_fatal(system_failure("write " + path_));
@@ -92,7 +92,7 @@ class FileElection final : public Election {
   const Settings& settings_;
   std::string path_;
   Events events_;
-  rpc::Dialer dialer_;
+  net::Dialer dialer_;
   os::Timer timer_;
   Pacer pacer_;
   os::Fd lock_;

@@ -140,7 +140,7 @@ void Etcd::read(Done done) {
        std::move(done));
 }
 
-void Etcd::campaign(Lease lease, const rpc::Endpoint& own, Done done) {
+void Etcd::campaign(Lease lease, const net::Endpoint& own, Done done) {
   call("/v3/kv/txn",
        transaction({equals(coordinator_key_, "CREATE", "create_revision", 0)},
                    put(coordinator_key_, own.text(), lease),
@@ -175,7 +175,7 @@ void Etcd::call(const char* path, const std::string& body, Done done) {
   });
 }
 
-Etcd::Reply Etcd::interpret(const HttpClient::Response& response) const {
+Etcd::Reply Etcd::interpret(const net::HttpClient::Response& response) const {
   if (response.status == 0) {
     const bool maybe_tls = plain_ && (response.rejected || contains(response.problem, "closed") ||
                                       contains(response.problem, "reset"));
@@ -203,7 +203,7 @@ Etcd::Reply Etcd::interpret(const HttpClient::Response& response) const {
         outcome.record = decode(value);
         outcome.revision = number(entry, "mod_revision");
         understood = outcome.record.has_value();
-      } else if (const auto address = rpc::parse_endpoint(value, 0)) {
+      } else if (const auto address = net::parse_endpoint(value, 0)) {
         outcome.coordinator = *address;
         outcome.holder = number(entry, "lease");
         understood = outcome.holder != 0;

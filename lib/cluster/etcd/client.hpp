@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "cluster/http_client.hpp"
 #include "cluster/protocol/record.hpp"
 #include "cluster/settings.hpp"
+#include "net/http_client.hpp"
 
 namespace launch::cluster {
 
@@ -30,7 +30,7 @@ class Etcd {
     Duration lifetime{};  ///< zero for a lease that has expired
 
     Lease holder = 0;  ///< the coordinator's lease; 0 if there is no coordinator
-    rpc::Endpoint coordinator;
+    net::Endpoint coordinator;
     std::optional<Record> record;
     std::int64_t revision = 0;  ///< of the record
     bool written = false;
@@ -46,7 +46,7 @@ class Etcd {
   /// These three report both keys as they then stand.
   void read(Done done);
   /// Becomes the coordinator if there is none.
-  void campaign(Lease lease, const rpc::Endpoint& own, Done done);
+  void campaign(Lease lease, const net::Endpoint& own, Done done);
   /// Writes only while `lease` holds the coordinator's key and the record is at `revision`. Unless
   /// `expiry` is 0, the record goes when that lease ends.
   void write(Lease lease, std::int64_t revision, const Record& record, Lease expiry, Done done);
@@ -55,9 +55,9 @@ class Etcd {
 
  private:
   void call(const char* path, const std::string& body, Done done);
-  Reply interpret(const HttpClient::Response& response) const;
+  Reply interpret(const net::HttpClient::Response& response) const;
 
-  HttpClient client_;
+  net::HttpClient client_;
   std::string coordinator_key_;
   std::string record_key_;
   Duration limit_;

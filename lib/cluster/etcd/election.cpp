@@ -4,8 +4,8 @@
 #include "cluster/election/election.hpp"
 #include "cluster/etcd/client.hpp"
 #include "cluster/shared_port.hpp"
+#include "net/dialer.hpp"
 #include "os/net.hpp"
-#include "rpc/dialer.hpp"
 
 namespace launch::cluster {
 namespace {
@@ -144,7 +144,7 @@ class EtcdElection final : public Election {
   void dial() {
     // A coordinator that is cut off will be replaced, so it must not keep us from looking for long.
     const Duration limit = std::min<Duration>(settings_.connect_timeout, patience_);
-    dialer_.dial(coordinator_, limit, [this, limit](rpc::Dialer::Dialed outcome) {
+    dialer_.dial(coordinator_, limit, [this, limit](net::Dialer::Dialed outcome) {
       if (outcome.socket) {
         patience_ = kFirstPatience;
         return events_.on_connected(std::move(outcome.socket), where());
@@ -154,7 +154,7 @@ class EtcdElection final : public Election {
         return etcd_.revoke(holder_, then(&EtcdElection::look_again));
       }
       patience_ = limit + 10ms;
-      const auto address = rpc::Address::numeric(coordinator_);
+      const auto address = net::Address::numeric(coordinator_);
       wait_for(sformat("{}: {}{}", where(), outcome.problem,
                        address && address->is_loopback() ? " (does it need --local-addr?)" : ""));
     });
@@ -234,7 +234,7 @@ class EtcdElection final : public Election {
   const Settings& settings_;
   Events events_;
   Etcd etcd_;
-  rpc::Dialer dialer_;
+  net::Dialer dialer_;
   os::Timer step_timer_;
   os::Timer renew_timer_;
   os::Timer fence_timer_;
@@ -243,13 +243,13 @@ class EtcdElection final : public Election {
   std::size_t refusals_ = 0;
 
   History history_;
-  rpc::Endpoint own_;
+  net::Endpoint own_;
   Etcd::Lease lease_ = 0;
   TimePoint asked_at_;
 
   Etcd::Lease holder_ = 0;
   Etcd::Lease hung_up_ = 0;  ///< of a coordinator that had welcomed us
-  rpc::Endpoint coordinator_;
+  net::Endpoint coordinator_;
   Duration patience_ = kFirstPatience;
 
   std::int64_t revision_ = 0;

@@ -125,7 +125,7 @@ TEST_CASE("a payload that arrives damaged is refused", "[threads]") {
   rpc::Pool pool(2);
   Courier courier(loop, pool, settings, payloads);
   rpc::Service service(loop, pool);
-  rpc::Sha256 hash;
+  net::Sha256 hash;
   hash.add("sound");
   service.handle(method::kPayloadDigest, rpc::Service::Runs::kOnLoop,
                  [digest = hash.finish()](const auto& request) { request.reply(digest); });

@@ -26,7 +26,7 @@ TEST_CASE("each backend has torchrun's default port") {
   CHECK(read({.backend = Backend::kC10d, .endpoint = "a"}).endpoints.at(0).text() == "a:29400");
   CHECK(read({.endpoint = "::1:29400"}).endpoints.at(0).text() == "[::1]:29400");
   const auto etcd = read({.backend = Backend::kEtcdV2, .endpoint = "https://a/, b:1"});
-  CHECK(etcd.endpoints == std::vector<rpc::Endpoint>{{"a", 2379}, {"b", 1}});
+  CHECK(etcd.endpoints == std::vector<net::Endpoint>{{"a", 2379}, {"b", 1}});
   CHECK((etcd.uses_etcd() && etcd.tls));
 }
 

@@ -5,12 +5,13 @@
 #include <future>
 
 #include "catch.hpp"
+#include "net/dialer.hpp"
 #include "os/net.hpp"
-#include "rpc/dialer.hpp"
 #include "rpc/frame.hpp"
 #include "rpc/protocol_splitter.hpp"
 
 using namespace launch;
+using namespace launch::net;
 using namespace launch::rpc;
 
 namespace {
@@ -280,17 +281,4 @@ TEST_CASE("a splitter sorts connections by their first byte", "[threads]") {
     loop.run();
   }
   CHECK(sorted == "LS");
-}
-
-TEST_CASE("a name is resolved off the loop, and a look-up may be dropped", "[threads]") {
-  os::Loop loop;
-  Resolver(loop).resolve({"localhost", 1}, [](const auto&, const auto&) { FAIL("dropped"); });
-  Resolver resolver(loop);
-  bool loopback = false;
-  resolver.resolve({"localhost", 1}, [&](const std::vector<Address>& addresses, const auto&) {
-    loopback = !addresses.empty() && addresses.front().is_loopback();
-    loop.stop();
-  });
-  loop.run();
-  CHECK(loopback);
 }

@@ -1,11 +1,11 @@
 #include "rpc/frame.hpp"
 
 #include "catch.hpp"
-#include "rpc/address.hpp"
 #include "rpc/handshake.hpp"
 #include "rpc/wire.hpp"
 
 using namespace launch;
+using namespace launch::net;
 using namespace launch::rpc;
 
 namespace {
@@ -184,16 +184,4 @@ TEST_CASE("packed values come back, and damaged ones are refused") {
   CHECK(!error_of([&] { unpack<Sample>(bytes + "x"); }).empty());
   CHECK(!error_of([] { unpack<int>(pack(1LL << 40)); }).empty());
   CHECK(!error_of([] { unpack<std::vector<int>>(pack(1LL << 40)); }).empty());
-}
-
-TEST_CASE("endpoints are read in all their forms") {
-  CHECK(parse_endpoint("node1", 5) == Endpoint{"node1", 5});
-  CHECK(parse_endpoint(" 10.0.0.1:80 ", 5) == Endpoint{"10.0.0.1", 80});
-  CHECK(parse_endpoint("::1", 5) == Endpoint{"::1", 5});
-  CHECK(parse_endpoint("[::1]", 5) == Endpoint{"::1", 5});
-  CHECK(parse_endpoint("[fd00::2]:80", 5)->text() == "[fd00::2]:80");
-  for (const char* bad : {"", ":80", "a:", "a:x", "a:65536", "a:-1", "[::1", "[::1]80", "a:1:2",
-                          "a b", "tcp://a:1"}) {
-    CHECK(!parse_endpoint(bad, 5));
-  }
 }

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "net/address.hpp"
 #include "os/fd.hpp"
 #include "os/loop.hpp"
-#include "rpc/address.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 
 /// Looks a name up without holding up the loop, or the exit. A new look-up replaces the last one.
 class Resolver {
@@ -64,4 +64,4 @@ class Dialer {
   std::optional<os::Watch> watch_;
 };
 
-}  // namespace launch::rpc
+}  // namespace launch::net

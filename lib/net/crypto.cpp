@@ -1,10 +1,10 @@
-#include "rpc/crypto.hpp"
+#include "net/crypto.hpp"
 
 #include <array>
 
 #include "base/error.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 namespace {
 
 void check(bool succeeded) {
@@ -63,4 +63,4 @@ bool Cipher::open(std::string_view clear, std::span<char> data, std::string tag)
   return tag.size() == kTagSize && apply(false, clear, data, tag.data());
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

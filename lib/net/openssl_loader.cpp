@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "net/openssl_module.hpp"
 #include "os/fd.hpp"
-#include "rpc/openssl_module.hpp"
 
 // The module's bytes, whose pages cost nothing until they are read.
 asm(".pushsection .openssl_module, \"a\"\n"
@@ -20,7 +20,7 @@ asm(".pushsection .openssl_module, \"a\"\n"
 extern "C" __attribute__((visibility("hidden"))) const char launch_openssl_begin[];
 extern "C" __attribute__((visibility("hidden"))) const char launch_openssl_end[];
 
-namespace launch::rpc {
+namespace launch::net {
 namespace {
 
 const OpenSsl& load() {
@@ -46,4 +46,4 @@ const OpenSsl& openssl() {
   return functions;
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

@@ -1,4 +1,4 @@
-#include "rpc/openssl_module.hpp"
+#include "net/openssl_module.hpp"
 
 #include <openssl/err.h>
 #include <openssl/evp.h>
@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-namespace launch::rpc {
+namespace launch::net {
 namespace {
 
 using Byte = OpenSsl::Byte;
@@ -161,4 +161,4 @@ extern "C" const OpenSsl* launch_openssl() {
   return OPENSSL_init_ssl(options, nullptr) == 1 ? &kFunctions : nullptr;
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

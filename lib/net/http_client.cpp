@@ -1,4 +1,4 @@
-#include "cluster/http_client.hpp"
+#include "net/http_client.hpp"
 
 #include <array>
 #include <boost/beast/http/parser.hpp>
@@ -6,11 +6,11 @@
 
 #include "base/error.hpp"
 
-namespace launch::cluster {
+namespace launch::net {
 namespace {
 
 namespace http = boost::beast::http;
-using Step = rpc::ClientStream::Step;
+using Step = ClientStream::Step;
 
 constexpr std::size_t kMaxResponse = 8 << 20;
 
@@ -22,8 +22,8 @@ struct HttpClient::Exchange {
   http::response_parser<http::string_body> parser;
 };
 
-HttpClient::HttpClient(os::Loop& loop, std::vector<rpc::Endpoint> servers,
-                       const std::optional<rpc::TlsFiles>& tls)
+HttpClient::HttpClient(os::Loop& loop, std::vector<Endpoint> servers,
+                       const std::optional<TlsFiles>& tls)
     : loop_(loop), servers_(std::move(servers)), dialer_(loop), timer_(loop) {
   if (tls) tls_.emplace(*tls);
 }
@@ -37,7 +37,7 @@ void HttpClient::post(std::string path, std::string body, Duration limit, Done d
 
 void HttpClient::begin() {
   const Request& request = queue_.front();
-  const rpc::Endpoint& server = servers_[current_];
+  const Endpoint& server = servers_[current_];
   exchange_ = std::make_unique<Exchange>();
   exchange_->parser.eager(true);
   exchange_->parser.body_limit(kMaxResponse);
@@ -49,9 +49,9 @@ void HttpClient::begin() {
     fail(sformat("it did not answer in {}", format_duration(limit)), false);
   });
   if (stream_) return write();
-  dialer_.dial(server, request.limit, [this](rpc::Dialer::Dialed outcome) {
+  dialer_.dial(server, request.limit, [this](Dialer::Dialed outcome) {
     if (!outcome.socket) return fail(outcome.problem, false);
-    if (const auto near = rpc::Address::near_end(outcome.socket.get())) {
+    if (const auto near = Address::near_end(outcome.socket.get())) {
       own_address_ = near->endpoint().host;
     }
     try {
@@ -130,4 +130,4 @@ void HttpClient::complete(Response response, bool keep_connection) {
   done(response);
 }
 
-}  // namespace launch::cluster
+}  // namespace launch::net

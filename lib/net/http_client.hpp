@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "net/dialer.hpp"
+#include "net/tls.hpp"
 #include "os/loop.hpp"
-#include "rpc/dialer.hpp"
-#include "rpc/tls.hpp"
 
-namespace launch::cluster {
+namespace launch::net {
 
 /// POSTs JSON to one of several equal servers, one request at a time on a connection that it keeps.
 /// After a failure it turns to the next server; whether to try again is the caller's choice.
@@ -27,8 +27,7 @@ class HttpClient {
   using Done = std::function<void(const Response&)>;
 
   /// Throws Error for TLS files that cannot be used.
-  HttpClient(os::Loop& loop, std::vector<rpc::Endpoint> servers,
-             const std::optional<rpc::TlsFiles>& tls);
+  HttpClient(os::Loop& loop, std::vector<Endpoint> servers, const std::optional<TlsFiles>& tls);
   ~HttpClient();
 
   /// `limit` counts from when its turn comes. `done` runs from the loop.
@@ -49,21 +48,21 @@ class HttpClient {
   void begin();
   void write();
   void read();
-  bool stalled(const rpc::ClientStream::Step& step, void (HttpClient::*resume)());
+  bool stalled(const ClientStream::Step& step, void (HttpClient::*resume)());
   void fail(const std::string& problem, bool rejected);
   void complete(Response response, bool keep_connection);
 
   os::Loop& loop_;
-  std::vector<rpc::Endpoint> servers_;
+  std::vector<Endpoint> servers_;
   std::size_t current_ = 0;
-  std::optional<rpc::TlsContext> tls_;
-  rpc::Dialer dialer_;
+  std::optional<TlsContext> tls_;
+  Dialer dialer_;
   os::Timer timer_;
   std::deque<Request> queue_;
   std::unique_ptr<Exchange> exchange_;
-  std::optional<rpc::ClientStream> stream_;
+  std::optional<ClientStream> stream_;
   std::optional<os::Watch> watch_;
   std::string own_address_;
 };
 
-}  // namespace launch::cluster
+}  // namespace launch::net

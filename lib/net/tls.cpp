@@ -1,4 +1,4 @@
-#include "rpc/tls.hpp"
+#include "net/tls.hpp"
 
 #include <sys/socket.h>
 
@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "os/files.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 namespace {
 
 using Step = ClientStream::Step;
@@ -88,4 +88,4 @@ Step ClientStream::after_tls(int result) {
   }
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace launch::rpc {
+namespace launch::net {
 
 /// A host, by name or by number, and a port.
 struct Endpoint {
@@ -46,4 +46,4 @@ class Address {
   socklen_t size_;
 };
 
-}  // namespace launch::rpc
+}  // namespace launch::net

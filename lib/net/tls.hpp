@@ -5,10 +5,10 @@
 #include <string>
 #include <string_view>
 
+#include "net/openssl_module.hpp"
 #include "os/fd.hpp"
-#include "rpc/openssl_module.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 
 /// Paths of PEM files, each of which may be empty.
 struct TlsFiles {
@@ -52,4 +52,4 @@ class ClientStream {
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> session_{nullptr, nullptr};
 };
 
-}  // namespace launch::rpc
+}  // namespace launch::net

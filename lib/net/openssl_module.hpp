@@ -7,7 +7,7 @@ struct evp_md_ctx_st;
 struct ssl_ctx_st;
 struct ssl_st;
 
-namespace launch::rpc {
+namespace launch::net {
 
 /// All that we use of OpenSSL. The module has no C++ run-time library, so these are plain functions
 /// that report failure by their result. crypto.hpp and tls.hpp wrap them.
@@ -48,4 +48,4 @@ struct OpenSsl {
 /// Loads the module on first use. Throws Error.
 const OpenSsl& openssl();
 
-}  // namespace launch::rpc
+}  // namespace launch::net

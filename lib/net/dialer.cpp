@@ -1,4 +1,4 @@
-#include "rpc/dialer.hpp"
+#include "net/dialer.hpp"
 
 #include <netdb.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 
 /// getaddrinfo cannot be interrupted, so its thread is never waited for, and shares only this.
 struct Resolver::Lookup : std::enable_shared_from_this<Lookup> {
@@ -122,4 +122,4 @@ void Dialer::give_up_on_address(int error) {
   std::exchange(done_, nullptr)({.problem = errno_text(error), .refused = error == ECONNREFUSED});
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

@@ -1,4 +1,4 @@
-#include "rpc/address.hpp"
+#include "net/address.hpp"
 
 #include <netdb.h>
 
@@ -11,7 +11,7 @@
 #include "base/text.hpp"
 #include "os/fd.hpp"
 
-namespace launch::rpc {
+namespace launch::net {
 namespace {
 
 std::optional<Address> end_of(int socket, int (*ask)(int, sockaddr*, socklen_t*)) {
@@ -111,4 +111,4 @@ bool Address::is_local() const {
          ::connect(bound.get(), raw(), size_) == 0;
 }
 
-}  // namespace launch::rpc
+}  // namespace launch::net

@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include "rpc/openssl_module.hpp"
+#include "net/openssl_module.hpp"
 
 /// The first use of anything here loads OpenSSL. All of it throws Error if OpenSSL fails.
-namespace launch::rpc {
+namespace launch::net {
 
 constexpr std::size_t kDigestSize = 32;
 constexpr std::size_t kTagSize = 16;
@@ -47,4 +47,4 @@ class Cipher {
   std::uint64_t count_ = 0;
 };
 
-}  // namespace launch::rpc
+}  // namespace launch::net
