@@ -26,7 +26,7 @@ std::string plain_starts(std::string_view reason) {
   return sformat("ranks start the plain way: {}", reason);
 }
 
-// One server a shape of rank; nearly every job has a single shape.
+// One server for each set of similar ranks; nearly every job has a single set.
 class Servers {
  public:
   struct Entry {
@@ -37,10 +37,11 @@ class Servers {
   /// `on_change` runs from the loop whenever a process may have changed its state.
   Servers(os::Loop& loop, const Job& settings, os::Callback on_change)
       : loop_(loop), on_change_(std::move(on_change)) {
-    auto grouping = group_ranks(settings.spec, settings.placement.seats, settings.foreseen_envs);
-    for (auto& shape : grouping.shapes)
-      members_.push_back({make_setup(settings, std::move(shape))});
-    refusal_ = std::move(grouping.refusal);
+    auto partition =
+        partition_ranks(settings.spec, settings.placement.seats, settings.foreseen_envs);
+    for (auto& similar : partition.sets)
+      members_.push_back({make_setup(settings, std::move(similar))});
+    refusal_ = std::move(partition.refusal);
     if (!os::procfs_usable()) give_up("without /proc, nothing shows whether a fork is safe");
     start_missing();
   }
@@ -134,7 +135,7 @@ class ForkServer::Impl {
     // An import on trial has a group of its own, but stays in the session.
     std::set<pid_t> sessions;
     for (const auto& member : servers_.members()) {
-      if (member.process) sessions.insert(member.process->group());
+      if (member.process) sessions.insert(member.process->partition());
     }
     if (sessions.empty()) return {};
     auto children = os::children_of(::getpid());
@@ -148,7 +149,7 @@ class ForkServer::Impl {
   bool fork_share(Servers::Entry& member, const os::LaunchOf& launch_of, int gate,
                   std::vector<pid_t>& pids) {
     if (!member.process || member.process->state() != State::kReady) return false;
-    const auto& ranks = member.setup.shape.ranks;
+    const auto& ranks = member.setup.similar.ranks;
     for (const int rank : ranks) {
       if (auto reason = misfit(member.setup, launch_of(rank)); !reason.empty()) {
         servers_.give_up(std::move(reason));

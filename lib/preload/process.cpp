@@ -48,7 +48,7 @@ Process::Process(os::Loop& loop, const Setup& setup, os::Callback on_change,
        .stdout_fd = null.get(),
        .stderr_fd = null.get(),
        .kept_fds = {theirs},
-       .cpus = setup.shape.cpus});
+       .cpus = setup.similar.cpus});
   expect_word_within(setup.import_timeout + kPatience);
   listen();
 }
@@ -108,7 +108,7 @@ void Process::expect_word_within(Duration patience) {
 std::vector<pid_t> Process::fork(const os::LaunchOf& launch_of, int gate) {
   if (!ask(Message("batch"), {gate})) return {};
   std::vector<pid_t> pids;
-  for (const int local_rank : setup_.shape.ranks) {
+  for (const int local_rank : setup_.similar.ranks) {
     const os::Launch launch = launch_of(local_rank);
     std::vector<int> fds{launch.stdin_fd, launch.stdout_fd, launch.stderr_fd};
     fds.insert(fds.end(), launch.kept_fds.begin(), launch.kept_fds.end());

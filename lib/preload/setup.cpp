@@ -28,8 +28,8 @@ std::vector<std::string> argv_of(const Job& settings, int seat) {
 }
 
 // The ranks' common variables, with the stack hook in front of their PYTHONPATH.
-Environment server_environment(const Job& settings, const Shape& shape) {
-  Environment env = shape.common;
+Environment server_environment(const Job& settings, const SimilarRanks& similar) {
+  Environment env = similar.common;
   const auto hooked = lookup(settings.env, "PYTHONPATH");
   const auto first = lookup_filled(parse_environment(settings.foreseen_envs.front()), "PYTHONPATH");
   const auto own = lookup_filled(env, "PYTHONPATH");
@@ -51,29 +51,29 @@ void describe_terminal(const Job& settings, Message& message) {
 
 }  // namespace
 
-Setup make_setup(const Job& settings, Shape shape) {
+Setup make_setup(const Job& settings, SimilarRanks similar) {
   Setup setup{.python = settings.command.path,
-              .argv = argv_of(settings, shape.ranks.front()),
+              .argv = argv_of(settings, similar.ranks.front()),
               .head_size = settings.command.head.size(),
-              .env = server_environment(settings, shape),
+              .env = server_environment(settings, similar),
               .import_timeout = import_timeout(settings.env)};
-  setup.args_vary = setup.argv != argv_of(settings, shape.ranks.back());
+  setup.args_vary = setup.argv != argv_of(settings, similar.ranks.back());
   Message& message = setup.message;
   message.add("python", setup.python)
       .add_all("argv", setup.argv)
       .add("head", std::to_string(setup.head_size))
       .add_all("module", settings.spec.preload.modules)
       .add_all("env", entries_of(setup.env))
-      .add_all("common", entries_of(shape.common))
-      .add_all("varying", {shape.varying.begin(), shape.varying.end()})
-      .add_all("stand_in", entries_of(shape.stand_ins))
-      .add_numbers("other_cpu", shape.other_cpus)
+      .add_all("common", entries_of(similar.common))
+      .add_all("varying", {similar.varying.begin(), similar.varying.end()})
+      .add_all("stand_in", entries_of(similar.stand_ins))
+      .add_numbers("other_cpu", similar.other_cpus)
       .add("timeout", sformat("{}", to_seconds(setup.import_timeout)))
       .add("launcher", std::to_string(::getpid()));
   if (settings.command.kind == job::Command::Kind::kModule) message.add("is_module", "1");
   if (setup.args_vary) message.add("args_vary", "1");
   describe_terminal(settings, message);
-  setup.shape = std::move(shape);
+  setup.similar = std::move(similar);
   return setup;
 }
 
@@ -83,7 +83,7 @@ std::string misfit(const Setup& setup, const os::Launch& launch) {
       !std::equal(setup.argv.begin(), setup.argv.begin() + fixed, launch.argv.begin())) {
     return "a rank's command is not the one foreseen";
   }
-  const Environment foreseen = startup_variables(setup.shape.common);
+  const Environment foreseen = startup_variables(setup.similar.common);
   for (const auto& [name, value] : startup_variables(parse_environment(launch.env))) {
     if (lookup(foreseen, name) != value) {
       return sformat("{} counts as Python starts, and was not known by then", name);

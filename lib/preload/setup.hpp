@@ -6,13 +6,13 @@
 #include "base/time.hpp"
 #include "preload/fork_server.hpp"
 #include "preload/message.hpp"
-#include "preload/shapes.hpp"
+#include "preload/similar_ranks.hpp"
 
 namespace launch::preload {
 
 /// All that it takes to start one server, as often as needed.
 struct Setup {
-  Shape shape;
+  SimilarRanks similar;
   std::string python;
   std::vector<std::string> argv;  ///< the first rank's, with which the server poses as a rank
   std::size_t head_size = 0;      ///< how much of it comes before the program's own arguments
@@ -23,7 +23,7 @@ struct Setup {
 };
 
 /// Throws Error for a bad LAUNCH_PRELOAD_TIMEOUT.
-Setup make_setup(const Job& settings, Shape shape);
+Setup make_setup(const Job& settings, SimilarRanks similar);
 
 /// What keeps the server from giving `launch` what a new process would get; empty if nothing does.
 std::string misfit(const Setup& setup, const os::Launch& launch);

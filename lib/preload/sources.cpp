@@ -20,8 +20,14 @@ Message sources_message() {
   message.add("hazards.py",
 #include "hazards.py.inc"
   );
+  message.add("hidden_modules.py",
+#include "hidden_modules.py.inc"
+  );
   message.add("hook.py",
 #include "hook.py.inc"
+  );
+  message.add("library_state.py",
+#include "library_state.py.inc"
   );
   message.add("loader.py",
 #include "loader.py.inc"
@@ -34,12 +40,6 @@ Message sources_message() {
   );
   message.add("rank.py",
 #include "rank.py.inc"
-  );
-  message.add("renew.py",
-#include "renew.py.inc"
-  );
-  message.add("reveal.py",
-#include "reveal.py.inc"
   );
   message.add("scan.py",
 #include "scan.py.inc"

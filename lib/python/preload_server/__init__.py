@@ -8,6 +8,7 @@ interpreter then runs the script as it always does: `__main__`, tracebacks and t
     scan, origins, discover       decide what to import, without running anything
     loader, trial                 import it, in steps that can be taken back
     variables, watch, hazards     find what makes an import unfit to share
-    server, rank, renew, openmp   fork, and turn the child into a rank
-    reveal                        hand the rank each module when it asks for it
+    server, rank, openmp          fork, and turn the child into a rank
+    library_state                 give the rank its own of what libraries set up once a process
+    hidden_modules                hand the rank each module when it asks for it
 """

@@ -12,11 +12,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NoReturn
 
-from . import hazards, renew, trial
+from . import hazards, library_state, trial
 from .channel import Channel
+from .hidden_modules import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
 from .openmp import OpenMP
 from .origins import Origin, Origins
-from .reveal import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
 from .setup import Setup
 from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of, scope_of
 from .trial import Failure, Trial
@@ -106,8 +106,8 @@ class Loader:
                 shutil.rmtree(path, ignore_errors=True)
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-            if renew.TEMPLATES in watch.started:
-                renew.TemplateFolder()
+            if library_state.TEMPLATES in watch.started:
+                library_state.TemplateFolder()
             this.fail(self._describe_failure(step, watch))
 
         watch = Watch(self._setup, self._origins, *self._off_limits(step), fail)
@@ -128,7 +128,7 @@ class Loader:
                 fail()
         self.generators += watch.generators
         self.openmp = OpenMP()
-        renew.forget_device_count()
+        library_state.forget_device_count()
         roots = self._roots(step, baseline)
         self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
 
@@ -146,7 +146,7 @@ class Loader:
     ) -> list[Offence]:
         after = hazards.settings(bool(self._setup.other_cpus))
         changed = next((what for what in before if before[what] != after[what]), None)
-        fault = resources.fault() or changed or renew.generator_fault()
+        fault = resources.fault() or changed or library_state.generator_fault()
         if self._setup.other_cpus:
             fault = fault or OpenMP().fault(self._setup.other_cpus)
         return [Offence(fault)] if fault else list(watch.leftovers())

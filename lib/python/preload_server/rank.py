@@ -17,10 +17,10 @@ import time
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from . import hazards, renew, stacks
+from . import hazards, library_state, stacks
 from .channel import Message
+from .hidden_modules import Curtain, differences, set_variables, write_output
 from .loader import Loader
-from .reveal import Curtain, differences, set_variables, write_output
 from .setup import Setup
 from .trial import die_with_parent, libc
 
@@ -142,7 +142,7 @@ class Rank:
             with contextlib.suppress(*[] if request.get("cpus_required") else [OSError]):
                 legacy.loader.openmp.move_to(request.numbers("cpu"))
         legacy.loader.openmp.restore_thread_count()
-        renew.renew(legacy.loader.generators)
+        library_state.renew(legacy.loader.generators)
         with contextlib.suppress(OSError):
             _show_in_proc(argv, request.all("env"))
         self._sockets = _count_sockets()

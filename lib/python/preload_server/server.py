@@ -20,10 +20,10 @@ from typing import NoReturn
 from . import hazards, stacks
 from .channel import Channel, Message
 from .discover import discover
+from .hidden_modules import Baseline, Curtain
 from .loader import Loader
 from .origins import Origins
 from .rank import Legacy, Rank, unforeseen
-from .reveal import Baseline, Curtain
 from .setup import Refusal, Setup
 from .steps import package_of
 from .variables import VariableWatch

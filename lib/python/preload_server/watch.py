@@ -17,7 +17,7 @@ from pathlib import PurePath
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
-from . import renew
+from . import library_state
 from .origins import Origin, Origins, is_inside, locations
 from .setup import Setup
 from .steps import scope_of
@@ -185,12 +185,12 @@ class Watch:
         return _Pid(original())
 
     def _on_entropy(self, original: Any, size: int) -> Any:
-        if not renew.handles_entropy_of("".join(importing()[-1:])):
+        if not library_state.handles_entropy_of("".join(importing()[-1:])):
             self.object("draws random bytes, which the ranks would share")
         return original(size)
 
     def _on_draw(self, original: Any, bits: int) -> Any:
-        if importing()[-1:] != (renew.HARMLESS_DRAWER,):
+        if importing()[-1:] != (library_state.HARMLESS_DRAWER,):
             return original(bits)
         self.draws.append(bits)
         return random.Random().getrandbits(bits)
@@ -203,7 +203,7 @@ class Watch:
 
     def _on_temporary(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
-        if importing()[-1:] != (renew.TEMPLATES,):
+        if importing()[-1:] != (library_state.TEMPLATES,):
             self.temporaries.append(made[1] if isinstance(made, tuple) else made)
         return made
 

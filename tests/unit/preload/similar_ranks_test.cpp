@@ -1,4 +1,4 @@
-#include "preload/shapes.hpp"
+#include "preload/similar_ranks.hpp"
 
 #include "catch.hpp"
 #include "preload/setup.hpp"
@@ -19,9 +19,11 @@ struct Node {
     env.push_back(sformat("RANK={}", rank));
     envs.push_back(std::move(env));
   }
-  preload::Grouping group() const { return preload::group_ranks(spec, placement.seats, envs); }
+  preload::Partition partition() const {
+    return preload::partition_ranks(spec, placement.seats, envs);
+  }
   preload::Setup setup(Environment env = {}) const {
-    return make_setup({spec, command, placement, std::move(env), envs}, group().shapes.at(0));
+    return make_setup({spec, command, placement, std::move(env), envs}, partition().sets.at(0));
   }
 };
 
@@ -33,15 +35,15 @@ TEST_CASE("ranks on equally many CPUs share a server, which has none of their ow
   node.spec.payloads.sources = {{"DATA", "-"}};
   node.add({0, 1}, {"HOME=/h", "CUDA_VISIBLE_DEVICES=0", "MASTER_PORT=1", "FIRST=1"});
   node.add({2, 3}, {"HOME=/h", "CUDA_VISIBLE_DEVICES=1", "MASTER_PORT=1"});
-  const auto shapes = node.group().shapes;
-  REQUIRE(shapes.size() == 1);
-  CHECK(shapes[0].ranks == std::vector{0, 1});
-  CHECK(shapes[0].cpus == std::vector{0, 1});
-  CHECK(shapes[0].other_cpus == std::vector{2, 3});
-  CHECK(shapes[0].common == Environment{{"HOME", "/h"}});
-  CHECK(shapes[0].stand_ins == Environment{{"CUDA_VISIBLE_DEVICES", "1"}, {"RANK", "1"}});
+  const auto sets = node.partition().sets;
+  REQUIRE(sets.size() == 1);
+  CHECK(sets[0].ranks == std::vector{0, 1});
+  CHECK(sets[0].cpus == std::vector{0, 1});
+  CHECK(sets[0].other_cpus == std::vector{2, 3});
+  CHECK(sets[0].common == Environment{{"HOME", "/h"}});
+  CHECK(sets[0].stand_ins == Environment{{"CUDA_VISIBLE_DEVICES", "1"}, {"RANK", "1"}});
   for (const char* name : {"FIRST", "SEED", "LAUNCH_PAYLOAD_DATA", "TORCHELASTIC_RESTART_COUNT"}) {
-    CHECK(shapes[0].varying.contains(name));
+    CHECK(sets[0].varying.contains(name));
   }
 }
 
@@ -51,20 +53,20 @@ TEST_CASE("ranks with another thread count or number of CPUs get a server of the
   node.add({2}, {"OMP_NUM_THREADS=2"});
   node.add({3, 4}, {"OMP_NUM_THREADS=1"});
   node.add({5, 6}, {"OMP_NUM_THREADS=2"});
-  const auto shapes = node.group().shapes;
-  REQUIRE(shapes.size() == 3);
-  CHECK(shapes[0].ranks == std::vector{0, 3});
-  CHECK(shapes[2].common.at("OMP_NUM_THREADS") == "1");
+  const auto sets = node.partition().sets;
+  REQUIRE(sets.size() == 3);
+  CHECK(sets[0].ranks == std::vector{0, 3});
+  CHECK(sets[2].common.at("OMP_NUM_THREADS") == "1");
 }
 
 TEST_CASE("preloading is refused where too many ranks would need their own server") {
   Node node;
   for (std::size_t i = 0; i <= preload::kMaxServers; ++i) {
-    CHECK(node.group().refusal.empty());
+    CHECK(node.partition().refusal.empty());
     node.add({}, {sformat("PYTHONHASHSEED={}", i)});
   }
-  CHECK(node.group().shapes.empty());
-  CHECK(contains(node.group().refusal, "PYTHONHASHSEED"));
+  CHECK(node.partition().sets.empty());
+  CHECK(contains(node.partition().refusal, "PYTHONHASHSEED"));
 }
 
 TEST_CASE("preloading is refused where OpenMP would bind all ranks to the first one's CPUs") {
@@ -72,7 +74,7 @@ TEST_CASE("preloading is refused where OpenMP would bind all ranks to the first 
     Node node;
     node.add({0}, env);
     node.add({second_cpu}, env);
-    return node.group().refusal;
+    return node.partition().refusal;
   };
   CHECK(contains(refusal({"OMP_PROC_BIND=true"}, 1), "OMP_PROC_BIND"));
   CHECK(contains(refusal({"OMP_PLACES=cores"}, 1), "OMP_PLACES"));

@@ -21,7 +21,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import renew
+from . import library_state
 from .steps import Place, Step, lineage, scope_of
 from .watch import ExitHandler, Watch
 
@@ -112,7 +112,9 @@ class Load:
         self.draws = watch.draws
         self.output = output
         self.locations = {root: _location(root) for root in roots if "." not in root}
-        self.templates = renew.TemplateFolder() if renew.TEMPLATES in watch.started else None
+        self.templates = (
+            library_state.TemplateFolder() if library_state.TEMPLATES in watch.started else None
+        )
         self.modules: dict[str, ModuleType] = {}  # the hidden ones
 
     def replay(self) -> None:

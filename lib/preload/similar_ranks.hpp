@@ -15,7 +15,7 @@ constexpr std::size_t kMaxServers = 4;
 
 /// Ranks that look the same to a library while it loads. OpenMP, MKL and their like size their
 /// pools then, from variables and the number of CPUs, and have no common way to be told again.
-struct Shape {
+struct SimilarRanks {
   std::vector<int> ranks;         ///< indices into the seats
   std::vector<int> cpus;          ///< the first rank's, on which the server runs
   std::vector<int> other_cpus;    ///< those of a rank that has others, if there is one
@@ -24,8 +24,8 @@ struct Shape {
   Environment stand_ins;          ///< for an import that has read one, and will be thrown away
 };
 
-struct Grouping {
-  std::vector<Shape> shapes;
+struct Partition {
+  std::vector<SimilarRanks> sets;
   std::string refusal;  ///< why there are none
 };
 
@@ -36,7 +36,7 @@ std::vector<std::string> entries_of(const Environment& env);
 Environment startup_variables(const Environment& env);
 
 /// `envs` holds one environment a seat.
-Grouping group_ranks(const job::JobSpec& spec, const std::vector<plan::Seat>& seats,
-                     const std::vector<std::vector<std::string>>& envs);
+Partition partition_ranks(const job::JobSpec& spec, const std::vector<plan::Seat>& seats,
+                          const std::vector<std::vector<std::string>>& envs);
 
 }  // namespace launch::preload

@@ -1,4 +1,4 @@
-#include "preload/shapes.hpp"
+#include "preload/similar_ranks.hpp"
 
 #include <algorithm>
 #include <map>
@@ -63,12 +63,12 @@ void note_differences(const Environment& a, const Environment& b, std::set<std::
   }
 }
 
-void separate_varying(Shape& shape, const Environment& last) {
-  for (const auto& name : shape.varying) {
-    shape.common.erase(name);
+void separate_varying(SimilarRanks& similar, const Environment& last) {
+  for (const auto& name : similar.varying) {
+    similar.common.erase(name);
     // Never an address to connect to; and not rank 0, which tends to have chores.
     const auto value = lookup(last, name);
-    if (value && !name.starts_with("MASTER_")) shape.stand_ins[name] = *value;
+    if (value && !name.starts_with("MASTER_")) similar.stand_ins[name] = *value;
   }
 }
 
@@ -95,36 +95,36 @@ Environment startup_variables(const Environment& env) {
   return chosen;
 }
 
-Grouping group_ranks(const job::JobSpec& spec, const std::vector<plan::Seat>& seats,
-                     const std::vector<std::vector<std::string>>& envs) {
-  std::vector<Shape> shapes;
+Partition partition_ranks(const job::JobSpec& spec, const std::vector<plan::Seat>& seats,
+                          const std::vector<std::vector<std::string>>& envs) {
+  std::vector<SimilarRanks> sets;
   std::map<std::pair<std::size_t, Environment>, std::size_t> index;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
     const Environment env = parse_environment(envs.at(rank));
     const auto& cpus = seats[rank].cpus;
     const auto [entry, fresh] =
-        index.emplace(std::pair(cpus.size(), startup_variables(env)), shapes.size());
-    if (fresh && shapes.size() == kMaxServers) {
+        index.emplace(std::pair(cpus.size(), startup_variables(env)), sets.size());
+    if (fresh && sets.size() == kMaxServers) {
       std::set<std::string> names;
-      note_differences(startup_variables(shapes.front().common), entry->first.second, names);
+      note_differences(startup_variables(sets.front().common), entry->first.second, names);
       return {.refusal = sformat("the ranks differ in {}, which counts as Python starts",
                                  names.empty() ? "their number of CPUs" : *names.begin())};
     }
-    if (fresh) shapes.push_back({.cpus = cpus, .common = env, .varying = unforeseeable(spec)});
-    Shape& shape = shapes[entry->second];
-    shape.ranks.push_back(static_cast<int>(rank));
-    if (cpus != shape.cpus) shape.other_cpus = cpus;
-    note_differences(shape.common, env, shape.varying);
+    if (fresh) sets.push_back({.cpus = cpus, .common = env, .varying = unforeseeable(spec)});
+    SimilarRanks& similar = sets[entry->second];
+    similar.ranks.push_back(static_cast<int>(rank));
+    if (cpus != similar.cpus) similar.other_cpus = cpus;
+    note_differences(similar.common, env, similar.varying);
   }
-  for (auto& shape : shapes) {
-    if (const auto name = binding_variable(shape.common); name && !shape.other_cpus.empty()) {
+  for (auto& similar : sets) {
+    if (const auto name = binding_variable(similar.common); name && !similar.other_cpus.empty()) {
       return {.refusal = sformat("{} would tie every rank's threads to the first rank's CPUs; "
                                  "unset it",
                                  *name)};
     }
-    separate_varying(shape, parse_environment(envs[shape.ranks.back()]));
+    separate_varying(similar, parse_environment(envs[similar.ranks.back()]));
   }
-  return {.shapes = std::move(shapes)};
+  return {.sets = std::move(sets)};
 }
 
 }  // namespace launch::preload
