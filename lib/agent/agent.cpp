@@ -91,8 +91,8 @@ class Agent final : public ctl::Subject {
             membership_.attempt,
             Clock::now() - born_};
   }
-  std::string phase() const {
-    return suspended_ ? "suspended" : supervise::name_of(supervisor_.state());
+  supervise::Phase phase() const {
+    return suspended_ ? supervise::Phase::kSuspended : supervise::phase_of(supervisor_.state());
   }
 
   void interrupt(Interruption why, int signal) override {
@@ -114,7 +114,7 @@ class Agent final : public ctl::Subject {
     services_.open_timers(loop_, setup_, run_folder_, [this](pid_t pid, const std::string& scope) {
       if (attempt_) attempt_->note_timer(pid, scope);
     });
-    services_.open_liveness(loop_, setup_, [this] { return phase(); });
+    services_.open_liveness(loop_, setup_, [this] { return name_of(phase()); });
     if (setup_.command.is_python() || spec_.supervision.hang_timeout) hook_.emplace(run_folder_);
     if (spec_.preload.enabled) start_preload();
     // A short job does not pay for the thread.

@@ -57,7 +57,8 @@ void Publisher::overrule(const supervise::Interruption& why) {
 std::string Publisher::announce(bool first_node) const {
   auto verdict = outcome_.last;
   // A program that drives us shows the traceback itself.
-  if (spec_.parent_fd && verdict.root_cause && verdict.root_cause->reason == "exception") {
+  if (spec_.parent_fd && verdict.root_cause &&
+      verdict.root_cause->reason == supervise::Reason::kException) {
     verdict.root_cause->detail.clear();
   }
   for (const auto& line : report::summary(verdict)) {

@@ -19,6 +19,8 @@ bool is_static(const job::RendezvousSpec& spec) {
   return !spec.standalone && spec.backend == job::Backend::kStatic;
 }
 
+constexpr const char* kIdToCome = "00000000-0000-0000-0000-000000000000";
+
 // As in torchrun, a job that names no place to meet gets a fresh id, whatever --rdzv-id says.
 bool gets_fresh_id(const job::RendezvousSpec& spec) {
   return spec.standalone || (is_static(spec) && !spec.endpoint && !spec.master_port);
@@ -103,6 +105,7 @@ class SingleNode final : public Cluster {
         events_(std::move(events)),
         membership_(foresee_single_node(context.spec, context.rank_count)),
         wanted_port_(membership_.master_port) {
+    if (gets_fresh_id(context.spec.rendezvous)) membership_.run_id = os::random_uuid();
     os::Fd listener = listen();
     if (context.spec.rendezvous.store == job::StoreHost::kRank0) return;
     serve_on(std::move(listener));
@@ -193,12 +196,11 @@ class SingleNode final : public Cluster {
 job::Membership foresee_single_node(const job::JobSpec& spec, int rank_count) {
   const auto& rendezvous = spec.rendezvous;
   const Named named = named_places(spec);
-  return {
-      .world_size = rank_count,
-      .role_size = rank_count,
-      .run_id = gets_fresh_id(rendezvous) ? os::random_uuid() : rendezvous.run_id.value_or("none"),
-      .master_addr = loopback_for(named.host),
-      .master_port = named.store_port};
+  return {.world_size = rank_count,
+          .role_size = rank_count,
+          .run_id = gets_fresh_id(rendezvous) ? kIdToCome : rendezvous.run_id.value_or("none"),
+          .master_addr = loopback_for(named.host),
+          .master_port = named.store_port};
 }
 
 std::vector<std::string> single_node_warnings(const job::JobSpec& job) {

@@ -7,7 +7,7 @@ namespace launch::cluster {
 
 std::unique_ptr<Cluster> open_single_node(const Context& context, Cluster::Events events);
 
-/// A port of 0 stands for the free one that a real run picks.
+/// A port or a run id of zeros stands for the fresh one that a real run picks.
 job::Membership foresee_single_node(const job::JobSpec& spec, int rank_count);
 
 /// About options that only other nodes would give a meaning. Throws Error.

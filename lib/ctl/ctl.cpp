@@ -154,9 +154,10 @@ int run_ctl(const job::CtlRequest& request) {
     print(request.json ? stacks_json(stacks) : stacks_text(stacks));
   } else {
     const bool stop = request.command == "stop";
-    if (!stop && chosen.about.phase != "running" && chosen.about.phase != "finished") {
+    const auto phase = chosen.about.phase;
+    if (!stop && phase != supervise::Phase::kRunning && phase != supervise::Phase::kFinished) {
       throw launcher_error("the job is {}, so it has nothing to restart; try again",
-                           chosen.about.phase);
+                           name_of(phase));
     }
     job.ask({.kind = Kind::kInterrupt,
              .cause = stop ? supervise::Cause::kStopRequest : supervise::Cause::kRestartRequest,

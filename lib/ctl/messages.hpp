@@ -29,7 +29,7 @@ struct About {
   int pid = 0;
   std::string run_id;
   std::string program;
-  std::string phase;
+  supervise::Phase phase = supervise::Phase::kStarting;
   int ranks = 0;
   int attempt = 0;
   Duration age{};

@@ -50,7 +50,7 @@ std::string short_host(const std::string& host) {
 std::string jobs_table(const std::vector<About>& jobs) {
   Rows rows{{"JOB", "RUN ID", "STATE", "RANKS", "ATTEMPT", "AGE", "PROGRAM"}};
   for (const auto& job : jobs) {
-    rows.push_back({std::to_string(job.pid), cell(job.run_id, 14), job.phase,
+    rows.push_back({std::to_string(job.pid), cell(job.run_id, 14), name_of(job.phase),
                     std::to_string(job.ranks), std::to_string(job.attempt),
                     format_duration(job.age),
                     cell(job.program.substr(job.program.rfind('/') + 1), 20)});
@@ -63,7 +63,7 @@ std::string jobs_json(const std::vector<About>& jobs) {
   for (const auto& job : jobs) {
     list.push_back({{"pid", job.pid},
                     {"run_id", job.run_id},
-                    {"state", job.phase},
+                    {"state", name_of(job.phase)},
                     {"ranks", job.ranks},
                     {"attempt", job.attempt},
                     {"age_seconds", to_seconds(job.age)},

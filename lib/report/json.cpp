@@ -17,8 +17,9 @@ Json or_null(const std::string& text) {
 
 Json describe(const std::optional<supervise::RootCause>& cause) {
   if (!cause) return nullptr;
-  return {{"rank", or_null(cause->rank)}, {"host", cause->host},         {"reason", cause->reason},
-          {"message", cause->message},    {"headline", cause->headline}, {"detail", cause->detail},
+  return {{"rank", or_null(cause->rank)},     {"host", cause->host},
+          {"reason", name_of(cause->reason)}, {"message", cause->message},
+          {"headline", cause->headline},      {"detail", cause->detail},
           {"certain", cause->certain}};
 }
 

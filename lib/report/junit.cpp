@@ -14,7 +14,7 @@ std::string escaped(std::string_view text) {
 }
 
 std::string failure(const supervise::RootCause& cause) {
-  return sformat(R"(<failure type="{}" message="{}">{}</failure>)", escaped(cause.reason),
+  return sformat(R"(<failure type="{}" message="{}">{}</failure>)", name_of(cause.reason),
                  escaped(cause.headline), escaped(cause.detail));
 }
 

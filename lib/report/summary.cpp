@@ -10,6 +10,8 @@
 namespace launch::report {
 namespace {
 
+using supervise::Reason;
+
 constexpr std::size_t kColumns = 80;
 constexpr std::size_t kRows = 22;  // which leaves room for the command and the next prompt
 constexpr std::size_t kLongestLine = 3 * kColumns - 12;
@@ -75,8 +77,8 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   if (!verdict.root_cause) return {};
   const auto& cause = *verdict.root_cause;
   std::vector<std::string> lines{shorten(cause.headline, kLongestLine)};
-  if (cause.reason == "stopped" || cause.reason == "console_closed" ||
-      cause.reason == "launcher_error")
+  if (cause.reason == Reason::kStopped || cause.reason == Reason::kConsoleClosed ||
+      cause.reason == Reason::kLauncherError)
     return lines;
 
   std::vector<std::string> closing{input_line(verdict), others_line(verdict), logs_line(verdict)};
@@ -89,7 +91,7 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   // A rank's last lines matter most at their end, and stacks at their start.
   auto detail = split(cause.detail, '\n');
   std::erase(detail, "");
-  const bool from_end = cause.reason != "hang";
+  const bool from_end = cause.reason != Reason::kHang;
   if (from_end) std::reverse(detail.begin(), detail.end());
   for (const auto& text : detail) {
     const std::string line = "  " + shorten(text, kLongestLine);
@@ -113,9 +115,10 @@ std::string killed_line(const std::vector<supervise::KilledProcess>& killed,
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {
   const auto& cause = *verdict.root_cause;
   std::string what = shorten(cause.headline, 2 * kColumns);
-  if (cause.reason == "hang" && contains(cause.headline, "hangs"))
+  if (cause.reason == Reason::kHang && contains(cause.headline, "hangs"))
     what += sformat(" ({})", cause.detail.substr(0, cause.detail.find('\n')));
-  if (cause.reason.starts_with("node_") || cause.reason == "restart_requested")
+  if (cause.reason == Reason::kNodeLost || cause.reason == Reason::kNodeJoined ||
+      cause.reason == Reason::kRestartRequested)
     return what + "; restarting";
   const std::string wait =
       verdict.delay == Duration() ? "" : " in " + format_duration(verdict.delay);

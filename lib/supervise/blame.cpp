@@ -36,7 +36,7 @@ Ranks earliest_first(const std::vector<RankResult>& ranks, const Test& test) {
   return found;
 }
 
-Blame name(const RankResult& rank, const char* reason, const std::string& what, int exit_code) {
+Blame name(const RankResult& rank, Reason reason, const std::string& what, int exit_code) {
   return {.cause = {.rank = rank.rank,
                     .host = rank.host,
                     .reason = reason,
@@ -50,23 +50,23 @@ Blame name(const RankResult& rank, const char* reason, const std::string& what, 
 Blame name_culprit(const RankResult& rank) {
   const int status = rank.status.value_or(1);
   if (!rank.out_of_memory.empty()) {
-    return name(rank, "out_of_memory", "ran out of memory: " + rank.out_of_memory, status);
+    return name(rank, Reason::kOutOfMemory, "ran out of memory: " + rank.out_of_memory, status);
   }
   if (!rank.expired_timer.empty()) {
-    return name(rank, "hang", sformat("overran its timer '{}'", rank.expired_timer), status);
+    return name(rank, Reason::kHang, sformat("overran its timer '{}'", rank.expired_timer), status);
   }
   const std::string killed = "was killed by " + signal_name(rank.signal);
   if (complaint_explains(rank)) {
     const std::string how = rank.told_to_stop || !rank.status ? "failed"
                             : rank.signal != 0                ? killed
                                                               : sformat("exited {}", status);
-    Blame blame = name(rank, "exception", how + ": " + rank.complaint->message, status);
+    Blame blame = name(rank, Reason::kException, how + ": " + rank.complaint->message, status);
     blame.cause.message = rank.complaint->message;
     return blame;
   }
-  if (rank.signal == 0) return name(rank, "exit", sformat("exited {}", status), status);
+  if (rank.signal == 0) return name(rank, Reason::kExit, sformat("exited {}", status), status);
   const bool sent = rank.signal == SIGKILL || rank.signal == SIGTERM || rank.signal == SIGINT;
-  return name(rank, "signal", killed + (sent ? ", which launch did not send" : ""), status);
+  return name(rank, Reason::kSignal, killed + (sent ? ", which launch did not send" : ""), status);
 }
 
 // Survivors have time to end by themselves, so one may fail with an error that it had lived with.
@@ -96,12 +96,12 @@ Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks)
     const char* what = left.empty()
                            ? "is the likely cause: the others lost it, and it gave no reason"
                            : "is the likely cause: it exited 0 while others needed it";
-    blame = name(*suspects[0], "suspect", what, status);
+    blame = name(*suspects[0], Reason::kSuspect, what, status);
     blame.cause.detail += sformat("(rank {} said: {})\n", victim.rank, victim.complaint->message);
   } else {
     std::vector<int> numbers;
     for (const auto* suspect : suspects) numbers.push_back(suspect->rank);
-    blame.cause.reason = "peer_lost";
+    blame.cause.reason = Reason::kPeerLost;
     blame.cause.headline = sformat(
         "rank {} on {} was first to lose a peer; the cause is unknown{}", victim.rank, victim.host,
         numbers.empty() ? ""

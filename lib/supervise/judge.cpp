@@ -19,29 +19,29 @@ constexpr double kSignalSkewSeconds = 1;
 // Every node is sent the list.
 constexpr std::size_t kMostKilled = 256;
 
-const char* reason_of(Cause cause) {
+Reason reason_of(Cause cause) {
   switch (cause) {
     case Cause::kSignal:
     case Cause::kStopRequest:
-      return "stopped";
+      return Reason::kStopped;
     case Cause::kTimeout:
-      return "timeout";
+      return Reason::kTimeout;
     case Cause::kExitTimeout:
-      return "exit_timeout";
+      return Reason::kExitTimeout;
     case Cause::kHang:
-      return "hang";
+      return Reason::kHang;
     case Cause::kConsoleClosed:
-      return "console_closed";
+      return Reason::kConsoleClosed;
     case Cause::kRestartRequest:
-      return "restart_requested";
+      return Reason::kRestartRequested;
     case Cause::kNodeLost:
-      return "node_lost";
+      return Reason::kNodeLost;
     case Cause::kNodeJoined:
-      return "node_joined";
+      return Reason::kNodeJoined;
     case Cause::kLauncherError:
       break;
   }
-  return "launcher_error";
+  return Reason::kLauncherError;
 }
 
 bool restarts_for_free(Cause cause) {

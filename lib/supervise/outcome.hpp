@@ -90,10 +90,46 @@ enum class Alarm {
   kKill,       ///< from the cluster alone: this node is cut off, so its ranks get no grace
 };
 
+/// What kind of thing ended an attempt. docs/reference.md explains each.
+enum class Reason {
+  kException,
+  kExit,
+  kSignal,
+  kOutOfMemory,
+  kHang,
+  kSuspect,
+  kPeerLost,
+  kStopped,
+  kTimeout,
+  kExitTimeout,
+  kConsoleClosed,
+  kRestartRequested,
+  kNodeLost,
+  kNodeJoined,
+  kLauncherError,
+};
+
+/// The fixed word by which reports name it.
+const char* name_of(Reason reason);
+
+/// What a group of ranks is doing, as `launch ctl` shows it.
+enum class Phase {
+  kStarting,
+  kRunning,
+  kFailing,
+  kStopping,
+  kFinished,  ///< on this node; the verdict waits for the others
+  kWaiting,   ///< before a restart
+  kExiting,
+  kSuspended,
+};
+
+const char* name_of(Phase phase);
+
 struct RootCause {
   std::optional<int> rank;
   std::string host;
-  std::string reason;    ///< a fixed word, listed in docs/reference.md
+  Reason reason = Reason::kLauncherError;
   std::string message;   ///< one line: the exception, or what happened
   std::string headline;  ///< the summary's first line
   std::string detail;    ///< the rank's last lines, or stacks

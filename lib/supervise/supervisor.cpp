@@ -1,7 +1,6 @@
 #include "supervise/supervisor.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.hpp"
@@ -270,11 +269,29 @@ void Supervisor::exit(std::optional<Interruption> why) {
   actions_.emplace_back(action::Exit{std::move(why)});
 }
 
-const char* name_of(Supervisor::State state) {
-  constexpr std::array kNames{"starting", "running",  "failing",  "stopping",
-                              "stopping", "stopping", "stopping", "stopping",
-                              "finished", "waiting",  "exiting"};
-  return kNames.at(static_cast<std::size_t>(state));
+Phase phase_of(Supervisor::State state) {
+  using State = Supervisor::State;
+  switch (state) {
+    case State::kJoining:
+      return Phase::kStarting;
+    case State::kRunning:
+      return Phase::kRunning;
+    case State::kFailing:
+      return Phase::kFailing;
+    case State::kStopping:
+    case State::kForcing:
+    case State::kLingering:
+    case State::kDismissing:
+    case State::kKilling:
+      return Phase::kStopping;
+    case State::kReporting:
+      return Phase::kFinished;
+    case State::kBackingOff:
+      return Phase::kWaiting;
+    case State::kDone:
+      break;
+  }
+  return Phase::kExiting;
 }
 
 }  // namespace launch::supervise

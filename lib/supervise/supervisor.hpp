@@ -209,7 +209,6 @@ class Supervisor {
   std::vector<Action> actions_;
 };
 
-/// The word that `launch ctl` shows.
-const char* name_of(Supervisor::State state);
+Phase phase_of(Supervisor::State state);
 
 }  // namespace launch::supervise

@@ -72,7 +72,7 @@ TEST_CASE("a reset connection that names no collective is blamed before a real v
   CHECK(judge_one({victim(0, 2), download}).root_cause->rank == 1);
   CHECK(judge_one({download, stopped(exited(0, 0, 9))}).root_cause->rank == 1);
   CHECK(judge_one({download, raised(0, 8, 9)}).root_cause->rank == 0);
-  CHECK(judge_one({victim(0, 1)}).root_cause->reason == "exception");
+  CHECK(judge_one({victim(0, 1)}).root_cause->reason == Reason::kException);
 }
 
 TEST_CASE("a rank that we stopped is blamed only for want of a better one") {
@@ -95,8 +95,8 @@ TEST_CASE(
   const auto verdict = judge_one({exited(0, 3, 1)}, {signal}, {.max_restarts = 5});
   CHECK(verdict.exit_code == 130);
   CHECK_FALSE(verdict.restart);
-  CHECK(verdict.root_cause->reason == "exit");
-  CHECK(judge_one({exited(0, 3, 8.9)}, {signal}).root_cause->reason == "stopped");
+  CHECK(verdict.root_cause->reason == Reason::kExit);
+  CHECK(judge_one({exited(0, 3, 8.9)}, {signal}).root_cause->reason == Reason::kStopped);
 }
 
 TEST_CASE("a lost node restarts for free, and a hang spends a restart") {
