@@ -1,3 +1,9 @@
+// lib/base is the vocabulary of every other folder, and knows nothing of jobs or processes.
+//
+// Whatever ends a launch is an `Error`, below: one line for the user, and an exit status. All else
+// that launch says goes through log.hpp. The other headers hold plain values and pure functions:
+// text, paths, encodings, durations, signals' names and the environment. Where Boost, fmt or spdlog
+// does the work, a thin function stands in front, so that its headers are compiled only once.
 #pragma once
 
 #include <cerrno>

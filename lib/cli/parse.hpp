@@ -1,3 +1,11 @@
+// lib/cli turns what the user wrote into a `JobSpec`, without touching the system.
+//
+// options.cpp is the one table of options. Each source is read into a `Layer` of settings that are
+// still text: the command line and the PET_* variables by arguments.cpp, and job files by
+// config.cpp. `parse`, below, applies the strongest setting of each option, with the readers in
+// values.cpp. Then scheduler.cpp fills in what SLURM or the like knows, and torchrun.cpp applies
+// torchrun's defaults. generate.cpp makes the help, the manual, the schema and the completions from
+// the same table. `launch ctl` has a command line of its own, in ctl_arguments.cpp.
 #pragma once
 
 #include <functional>

@@ -1,3 +1,10 @@
+// lib/job holds the plain values that describe a job, and that all later folders share.
+//
+// A `JobSpec`, below, is what the user asked for, whichever of flags, variables, job file and
+// scheduler said it. lib/cli makes it, validate.hpp refuses one that contradicts itself, and
+// spec_json.hpp writes and reads it, so a new field needs a place there. What is known only later
+// has types of its own: a `Command` once the program's files have been looked at, and a
+// `Membership` once the nodes have met. Nothing here touches the system.
 #pragma once
 
 #include <csignal>
@@ -10,7 +17,6 @@
 
 #include "base/time.hpp"
 
-/// What the user asked for, whichever of flags, variables, job file and scheduler said it.
 namespace launch::job {
 
 constexpr int kMaxRanksPerNode = 8192;

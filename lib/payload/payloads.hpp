@@ -1,3 +1,9 @@
+// lib/payload keeps large inputs that are read once and shared by all ranks.
+//
+// A payload starts as a draft, grows as its bytes arrive from a file, a pipe or another node, and
+// is then sealed. It lives in a memfd, which the kernel keeps from changing, or else in a read-only
+// file, which is checked before each attempt. Ranks open the path in LAUNCH_PAYLOAD_<NAME>, so a
+// restart reads no source again.
 #pragma once
 
 #include <cstdint>

@@ -1,10 +1,16 @@
+// lib/topology finds out what this machine has, and returns it as a `Machine`: a plain value, so
+// that plans for it are pure functions.
+//
+// hwloc.hpp gives the cores, cgroup.hpp the CPU quota and memory.hpp the memory that is left.
+// drivers.hpp lists the GPUs, NVIDIA's through nvidia.hpp and AMD's through sysfs.hpp. A driver may
+// hang, crash or start threads, so each question to one runs in a short-lived child (probe.hpp).
+// Drivers and a shared hwloc are loaded only when a job needs them (library.hpp).
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-/// A machine as a plain value, so that plans for it are pure functions.
 namespace launch::topology {
 
 /// A physical core, with those of its hardware threads that we may use.
