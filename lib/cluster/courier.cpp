@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "net/crypto.hpp"
+#include "net/sha256.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {

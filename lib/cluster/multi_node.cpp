@@ -11,6 +11,7 @@
 #include "cluster/member.hpp"
 #include "cluster/shared_port.hpp"
 #include "cluster/world.hpp"
+#include "net/openssl.hpp"
 #include "os/self.hpp"
 #include "rpc/wire.hpp"
 
@@ -51,7 +52,7 @@ class MultiNode final : public Cluster, private Member::Effects {
       });
     });
     if (!token_.empty()) {
-      net::openssl();  // so that a failure to load it is an error of the start
+      net::load_openssl();
       courier_.serve(service_);
     }
     if (settings_.uses_etcd()) {

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <string>
 
+#include "net/http_server.hpp"
 #include "os/loop.hpp"
-#include "os/net.hpp"
 
 namespace launch::ctl {
 
@@ -17,22 +16,7 @@ class Liveness {
   Liveness(os::Loop& loop, int port, std::function<std::string()> phase);
 
  private:
-  struct Probe {
-    Probe(os::Loop& loop, os::Fd connection)
-        : socket(std::move(connection)), watch(loop, socket.get()), limit(loop) {}
-    os::Fd socket;
-    os::Watch watch;
-    os::Timer limit;
-    std::string request;
-  };
-
-  void admit(os::Fd connection);
-  void read(std::list<Probe>::iterator probe);
-
-  os::Loop& loop_;
-  std::function<std::string()> phase_;
-  std::list<Probe> probes_;
-  os::Acceptor acceptor_;
+  net::HttpServer server_;
 };
 
 }  // namespace launch::ctl

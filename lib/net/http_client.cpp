@@ -1,25 +1,34 @@
 #include "net/http_client.hpp"
 
-#include <array>
-#include <boost/beast/http/parser.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 
 #include "base/error.hpp"
+#include "net/http_stream.hpp"
 
 namespace launch::net {
 namespace {
 
 namespace http = boost::beast::http;
-using Step = ClientStream::Step;
+using boost::system::error_code;
 
 constexpr std::size_t kMaxResponse = 8 << 20;
+constexpr int kHttp11 = 11;
 
 }  // namespace
 
-struct HttpClient::Exchange {
-  std::string unsent;
-  std::string unparsed;
-  http::response_parser<http::string_body> parser;
+/// What Beast works on. Its handlers share this, and touch the client only while the stream is
+/// open.
+struct HttpClient::Connection {
+  Connection(os::Loop& loop, os::Fd socket, std::unique_ptr<TlsSession> tls)
+      : stream(loop, std::move(socket), std::move(tls)) {}
+
+  HttpStream stream;
+  boost::beast::flat_buffer buffer{kMaxResponse};
+  http::request<http::string_body> request;
+  std::optional<http::response_parser<http::string_body>> response;
 };
 
 HttpClient::HttpClient(os::Loop& loop, std::vector<Endpoint> servers,
@@ -28,7 +37,9 @@ HttpClient::HttpClient(os::Loop& loop, std::vector<Endpoint> servers,
   if (tls) tls_.emplace(*tls);
 }
 
-HttpClient::~HttpClient() = default;
+HttpClient::~HttpClient() {
+  disconnect();
+}
 
 void HttpClient::post(std::string path, std::string body, Duration limit, Done done) {
   queue_.push_back({std::move(path), std::move(body), limit, std::move(done)});
@@ -36,77 +47,63 @@ void HttpClient::post(std::string path, std::string body, Duration limit, Done d
 }
 
 void HttpClient::begin() {
-  const Request& request = queue_.front();
-  const Endpoint& server = servers_[current_];
-  exchange_ = std::make_unique<Exchange>();
-  exchange_->parser.eager(true);
-  exchange_->parser.body_limit(kMaxResponse);
-  exchange_->unsent = sformat(
-      "POST {} HTTP/1.1\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: "
-      "{}\r\n\r\n{}",
-      request.path, server.text(), request.body.size(), request.body);
-  timer_.start(request.limit, [this, limit = request.limit] {
+  const Duration limit = queue_.front().limit;
+  timer_.start(limit, [this, limit] {
     fail(sformat("it did not answer in {}", format_duration(limit)), false);
   });
-  if (stream_) return write();
-  dialer_.dial(server, request.limit, [this](Dialer::Dialed outcome) {
-    if (!outcome.socket) return fail(outcome.problem, false);
-    if (const auto near = Address::near_end(outcome.socket.get())) {
-      own_address_ = near->endpoint().host;
-    }
-    try {
-      stream_.emplace(std::move(outcome.socket), tls_ ? &*tls_ : nullptr, servers_[current_].host);
-    } catch (const Error& error) {
-      return fail(error.what(), true);
-    }
-    watch_.emplace(loop_, stream_->fd());
-    write();
+  if (connection_) return send_request();
+  dialer_.dial(servers_[current_], limit, [this](Dialer::Dialed outcome) {
+    outcome.socket ? connect(std::move(outcome.socket)) : fail(outcome.problem, false);
   });
 }
 
-void HttpClient::write() {
-  while (!exchange_->unsent.empty()) {
-    const Step step = stream_->write(exchange_->unsent);
-    // A server that refuses our certificate says so before it closes, which only a read shows.
-    if (step.kind == Step::Kind::kEnded) break;
-    if (stalled(step, &HttpClient::write)) return;
-    exchange_->unsent.erase(0, step.count);
+void HttpClient::connect(os::Fd socket) {
+  if (const auto near = Address::near_end(socket.get())) own_address_ = near->endpoint().host;
+  std::unique_ptr<TlsSession> session;
+  try {
+    if (tls_) session = std::make_unique<TlsSession>(*tls_, servers_[current_].host);
+  } catch (const Error& error) {
+    return fail(error.what(), true);
   }
-  read();
+  connection_ = std::make_shared<Connection>(loop_, std::move(socket), std::move(session));
+  send_request();
 }
 
-void HttpClient::read() {
-  auto& [unsent, unparsed, parser] = *exchange_;
-  std::array<char, 16 << 10> buffer;
-  while (!parser.is_done()) {
-    const Step step = stream_->read(buffer);
-    boost::beast::error_code error;
-    if (step.kind == Step::Kind::kEnded && parser.is_header_done() && parser.need_eof()) {
-      parser.put_eof(error);
-      break;
-    }
-    if (stalled(step, &HttpClient::read)) return;
-    unparsed.append(buffer.data(), step.count);
-    while (!unparsed.empty() && !error && !parser.is_done()) {
-      unparsed.erase(0, parser.put(boost::asio::buffer(unparsed), error));
-    }
-    if ((error && error != http::error::need_more) || unparsed.size() > kMaxResponse) {
-      return fail("it does not speak HTTP", true);
-    }
-  }
-  const int status = static_cast<int>(parser.get().result_int());
-  complete({.status = status, .body = std::move(parser.get().body())}, parser.keep_alive());
+void HttpClient::send_request() {
+  auto& request = connection_->request;
+  request = {http::verb::post, queue_.front().path, kHttp11, queue_.front().body};
+  request.set(http::field::host, servers_[current_].text());
+  request.set(http::field::content_type, "application/json");
+  request.prepare_payload();
+  http::async_write(connection_->stream, request,
+                    [this, connection = connection_](error_code error, std::size_t /*count*/) {
+                      if (connection->stream.is_open()) error ? fail_for(error) : read_response();
+                    });
 }
 
-bool HttpClient::stalled(const Step& step, void (HttpClient::*resume)()) {
-  if (step.kind == Step::Kind::kWantsRead) {
-    watch_->when_readable([this, resume] { (this->*resume)(); });
-  } else if (step.kind == Step::Kind::kWantsWrite) {
-    watch_->when_writable([this, resume] { (this->*resume)(); });
-  } else if (step.kind != Step::Kind::kMoved) {
-    fail(step.why, step.kind == Step::Kind::kRejected);
+void HttpClient::read_response() {
+  auto& response = connection_->response.emplace();
+  response.body_limit(kMaxResponse);
+  http::async_read(connection_->stream, connection_->buffer, response,
+                   [this, connection = connection_](error_code error, std::size_t /*count*/) {
+                     if (!connection->stream.is_open()) return;
+                     if (error) return fail_for(error);
+                     auto& message = connection->response->get();
+                     complete({.status = static_cast<int>(message.result_int()),
+                               .body = std::move(message.body())},
+                              connection->response->keep_alive());
+                   });
+}
+
+void HttpClient::fail_for(const error_code& error) {
+  const std::string tls_problem = connection_->stream.tls_problem();
+  if (!tls_problem.empty()) return fail(tls_problem, true);
+  if (error == boost::asio::error::eof || error == http::error::end_of_stream ||
+      error == http::error::partial_message) {
+    return fail("it closed the connection", false);
   }
-  return step.kind != Step::Kind::kMoved;
+  if (error.category() == boost::system::system_category()) return fail(error.message(), false);
+  fail("it does not speak HTTP", true);
 }
 
 void HttpClient::fail(const std::string& problem, bool rejected) {
@@ -117,17 +114,18 @@ void HttpClient::complete(Response response, bool keep_connection) {
   response.server = servers_[current_].text();
   const bool served = response.status == 200 || response.status == 404;
   if (!served) current_ = (current_ + 1) % servers_.size();
-  if (!served || !keep_connection) {
-    dialer_.cancel();
-    watch_.reset();
-    stream_.reset();
-  }
-  exchange_.reset();
+  if (!served || !keep_connection) disconnect();
   const Done done = std::move(queue_.front().done);
   queue_.pop_front();
   timer_.cancel();
   if (!queue_.empty()) timer_.start({}, [this] { begin(); });
   done(response);
+}
+
+void HttpClient::disconnect() {
+  dialer_.cancel();
+  if (connection_) connection_->stream.close();
+  connection_.reset();
 }
 
 }  // namespace launch::net

@@ -11,6 +11,10 @@
 #include "net/tls.hpp"
 #include "os/loop.hpp"
 
+namespace boost::system {
+class error_code;
+}
+
 namespace launch::net {
 
 /// POSTs JSON to one of several equal servers, one request at a time on a connection that it keeps.
@@ -43,25 +47,25 @@ class HttpClient {
     Duration limit;
     Done done;
   };
-  struct Exchange;
+  struct Connection;
 
   void begin();
-  void write();
-  void read();
-  bool stalled(const ClientStream::Step& step, void (HttpClient::*resume)());
+  void connect(os::Fd socket);
+  void send_request();
+  void read_response();
+  void fail_for(const boost::system::error_code& error);
   void fail(const std::string& problem, bool rejected);
   void complete(Response response, bool keep_connection);
+  void disconnect();
 
   os::Loop& loop_;
   std::vector<Endpoint> servers_;
   std::size_t current_ = 0;
-  std::optional<TlsContext> tls_;
+  std::optional<TlsCredentials> tls_;
   Dialer dialer_;
   os::Timer timer_;
   std::deque<Request> queue_;
-  std::unique_ptr<Exchange> exchange_;
-  std::optional<ClientStream> stream_;
-  std::optional<os::Watch> watch_;
+  std::shared_ptr<Connection> connection_;
   std::string own_address_;
 };
 

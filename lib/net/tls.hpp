@@ -1,14 +1,19 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 
-#include "net/openssl_module.hpp"
-#include "os/fd.hpp"
+#include "base/error.hpp"
+
+struct ssl_ctx_st;
+struct ssl_st;
 
 namespace launch::net {
+
+enum class Side { kCaller, kListener };
 
 /// Paths of PEM files, each of which may be empty.
 struct TlsFiles {
@@ -18,38 +23,55 @@ struct TlsFiles {
 };
 
 /// Whom a TLS client trusts, and who it says it is.
-class TlsContext {
+class TlsCredentials {
  public:
   /// Throws Error for a file that cannot be used.
-  explicit TlsContext(const TlsFiles& files);
+  explicit TlsCredentials(const TlsFiles& files);
 
  private:
-  friend class ClientStream;
-  std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> state_;
+  friend class TlsSession;
+  std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
 };
 
-/// A connected, non-blocking socket, with or without TLS.
-class ClientStream {
+/// The two ends of a session have different secrets.
+struct WrongSecret : Error {
+  WrongSecret() : Error(exit_status::kLauncher, "TLS failed: the secrets differ") {}
+};
+
+/// One end of a TLS connection. It does no I/O: its owner carries `take_output` to the peer, and
+/// the peer's bytes to `add_input`. One thread may read while another writes.
+///
+/// Everything here throws Error if TLS fails. The output may then hold an alert for the peer.
+class TlsSession {
  public:
-  struct Step {
-    enum class Kind { kMoved, kWantsRead, kWantsWrite, kEnded, kRejected };
-    Kind kind = Kind::kMoved;
-    std::size_t count = 0;
-    std::string why;  ///< for the last two kinds; kRejected is a failure of TLS itself
-  };
+  /// A caller, whose server must show a certificate that names `host`.
+  TlsSession(const TlsCredentials& credentials, const std::string& host);
 
-  /// With `tls`, the server's certificate must name `host`.
-  ClientStream(os::Fd socket, const TlsContext* tls, const std::string& host);
+  /// TLS 1.3 without certificates: each end proves that it knows `secret`. The keys also depend on
+  /// an ECDHE exchange, so whoever learns the secret later cannot read recorded traffic.
+  TlsSession(Side side, std::string_view secret);
 
-  int fd() const { return socket_.get(); }
-  Step read(std::span<char> into);
-  Step write(std::string_view bytes);
+  void add_input(std::string_view bytes);
+  std::string take_output();
+
+  /// Goes as far as the input allows, and says whether the handshake is over. Throws WrongSecret.
+  bool shake_hands();
+
+  /// How many bytes it has decrypted; 0 if that takes more input.
+  std::size_t read(std::span<char> into);
+  /// Only after the handshake.
+  void write(std::string_view bytes);
+
+  /// Whether `read` has come to the peer's word that nothing follows.
+  bool ended() const;
 
  private:
-  Step after_tls(int result);
+  TlsSession(ssl_ctx_st* context, Side side);
+  void throw_unless_waiting(int result);
 
-  os::Fd socket_;
-  std::unique_ptr<ssl_st, void (*)(ssl_st*)> session_{nullptr, nullptr};
+  std::string shared_key_;
+  mutable std::mutex mutex_;
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> state_;
 };
 
 }  // namespace launch::net

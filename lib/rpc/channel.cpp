@@ -12,6 +12,7 @@ namespace launch::rpc {
 namespace {
 
 constexpr int kPiecesPerTurn = 8;  // then other connections get the thread
+constexpr std::size_t kShortBody = 4 << 10;
 
 std::size_t weight(const Message& message) {
   return sizeof message + message.body.size();
@@ -26,9 +27,9 @@ Channel::Channel(os::Loop& loop, Pool& pool, os::Fd socket, std::size_t max_body
       max_body_(max_body),
       socket_(std::move(socket)) {}
 
-void Channel::start(std::optional<net::Cipher> cipher) {
+void Channel::start(std::shared_ptr<net::TlsSession> tls) {
   Lock lock(mutex_);
-  cipher_ = std::move(cipher);
+  tls_ = std::move(tls);
   started_ = true;
   flush(Writer::kSender, lock);
 }
@@ -135,20 +136,33 @@ bool Channel::pick_frame(Writer writer) {
   return true;
 }
 
+void Channel::lay_out_frame() {
+  Frame& frame = *frame_;
+  frame.own_bytes = frame_head(*frame.message, frame.offset);
+  frame.borrowed = std::string_view(frame.message->body).substr(frame.offset, kMaxPiece);
+  if (!tls_) return;
+  // Each write is at least one record, and a short message should cost no more.
+  const std::string_view start = frame.borrowed.substr(0, kShortBody);
+  tls_->write(frame.own_bytes.append(start));
+  tls_->write(std::exchange(frame.borrowed, {}).substr(start.size()));
+  frame.own_bytes = tls_->take_output();
+}
+
 int Channel::write_frame() {
   Frame& frame = *frame_;
-  const auto rest = std::span(frame.message->body).subspan(frame.offset);
-  const auto piece = rest.first(std::min(rest.size(), kMaxPiece));
-  if (frame.head.empty()) {
-    frame.head = frame_head(*frame.message, frame.offset);
-    if (cipher_) frame.tag = cipher_->seal(frame.head, piece);
+  try {
+    if (frame.own_bytes.empty()) lay_out_frame();
+  } catch (const Error&) {
+    return EPROTO;
   }
-  while (frame.written < frame.head.size() + piece.size() + frame.tag.size()) {
-    std::array<iovec, 3> parts{};
+  while (frame.written < frame.own_bytes.size() + frame.borrowed.size()) {
+    std::array<iovec, 2> parts{};
     msghdr header{.msg_iov = parts.data()};
     std::size_t skip = frame.written;
-    for (const auto part : {std::span(frame.head), piece, std::span(frame.tag)}) {
-      if (skip < part.size()) parts[header.msg_iovlen++] = {&part[skip], part.size() - skip};
+    for (const auto part : {std::string_view(frame.own_bytes), frame.borrowed}) {
+      if (skip < part.size()) {
+        parts[header.msg_iovlen++] = {const_cast<char*>(&part[skip]), part.size() - skip};
+      }
       skip -= std::min(skip, part.size());
     }
     const auto written = ::sendmsg(socket_.get(), &header, MSG_NOSIGNAL | MSG_DONTWAIT);

@@ -9,6 +9,7 @@
 #include <set>
 #include <vector>
 
+#include "net/tls.hpp"
 #include "os/fd.hpp"
 #include "os/loop.hpp"
 #include "rpc/frame.hpp"
@@ -21,7 +22,7 @@ namespace launch::rpc {
 /// a reply.
 ///
 /// Whoever sends a short message writes it, if the socket has room, so that neither a long message
-/// nor a busy pool holds it up. Long messages are sealed and written by the pool, a piece at a
+/// nor a busy pool holds it up. Long messages are encrypted and written by the pool, a piece at a
 /// time.
 class Channel : public std::enable_shared_from_this<Channel> {
  public:
@@ -34,8 +35,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   Channel(os::Loop& loop, Pool& pool, os::Fd socket, std::size_t max_body, Hooks hooks);
 
-  /// Messages wait until this is called.
-  void start(std::optional<net::Cipher> cipher);
+  /// Messages wait until this is called. `tls` is null without a token.
+  void start(std::shared_ptr<net::TlsSession> tls);
   void set_max_body(std::size_t size) { max_body_ = size; }
   std::size_t max_body() const { return max_body_; }
 
@@ -70,8 +71,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   struct Frame {
     std::shared_ptr<Message> message;
     std::size_t offset = 0;
-    std::string head;
-    std::string tag;
+    std::string own_bytes;      ///< its head; with TLS, all of it
+    std::string_view borrowed;  ///< its piece of the body, unless that is among those
     std::size_t written = 0;
   };
 
@@ -83,6 +84,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void enqueue(Message message, Lock& lock);
   void flush(Writer writer, Lock& lock);
   bool pick_frame(Writer writer);
+  void lay_out_frame();
   int write_frame();
   void end_frame();
   void post(os::Callback callback);
@@ -94,7 +96,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // The thread that has set `writing_` uses these three without the lock.
   os::Fd socket_;
-  std::optional<net::Cipher> cipher_;
+  std::shared_ptr<net::TlsSession> tls_;
   std::optional<Frame> frame_;
 
   std::mutex mutex_;

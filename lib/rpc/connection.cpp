@@ -11,13 +11,13 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "os/self.hpp"
 #include "rpc/channel.hpp"
 
 namespace launch::rpc {
 namespace {
 
 constexpr std::size_t kReadSize = 16 << 10;
+constexpr std::size_t kEncryptedReadSize = 64 << 10;
 constexpr int kReadsPerTurn = 4;
 
 /// Fails harmlessly on a socket that is not TCP.
@@ -103,8 +103,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
                                            options_.max_body, hooks())),
         peer_(channel_, options_.tag),
         watch_(std::in_place, service.loop_, socket_),
-        handshake_(std::in_place, options_.side, options_.token,
-                   os::random_bytes(Handshake::kNonceSize)),
+        handshake_(std::in_place, options_.side, options_.token),
         decoder_(options_.max_body, &service.pool_.buffers()),
         stage_timer_(service.loop_),
         pulse_timer_(service.loop_),
@@ -167,9 +166,11 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
   void read() {
     const auto self = shared_from_this();
     for (int i = 0; i < kReadsPerTurn && watch_; ++i) {
-      std::array<char, kReadSize> buffer;
-      const auto room = decoder_.room();
-      const std::array<iovec, 2> parts{{{room.data(), room.size()}, {buffer.data(), kReadSize}}};
+      // In the clear, a long body goes straight to its place, and only what follows it is copied.
+      std::array<char, kEncryptedReadSize> buffer;
+      const auto room = tls_ ? std::span<char>() : decoder_.room();
+      const std::size_t more = tls_ ? kEncryptedReadSize : kReadSize;
+      const std::array<iovec, 2> parts{{{room.data(), room.size()}, {buffer.data(), more}}};
       const auto got = ::readv(socket_, parts.data(), parts.size());
       if (got == 0 || (got < 0 && (errno == ECONNRESET || errno == EPIPE))) {
         // The peer may be alive, and have gone on without us.
@@ -182,14 +183,36 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
       const std::size_t placed = std::min<std::size_t>(got, room.size());
       decoder_.filled(placed);
       consume({buffer.data(), got - placed});
-      if (got - placed < kReadSize) break;
+      if (got - placed < more) break;
     }
     if (watch_) watch_->when_readable([this] { read(); });
   }
 
   void consume(std::string_view bytes) {
     if (handshake_) shake_hands(bytes);
-    while (watch_ && !handshake_) {
+    if (!handshake_) tls_ ? decrypt(bytes) : decode(bytes);
+  }
+
+  void decrypt(std::string_view bytes) {
+    while (watch_) {
+      std::array<char, kReadSize> buffer;
+      const auto room = decoder_.room();
+      std::size_t count = 0;
+      try {
+        tls_->add_input(std::exchange(bytes, {}));
+        count = tls_->read(room.empty() ? buffer : room);
+      } catch (const Error& error) {
+        return end({Closure::Kind::kGarbage, error.what()});
+      }
+      if (count == 0) return;
+      const std::size_t placed = room.empty() ? 0 : count;
+      decoder_.filled(placed);
+      decode({buffer.data(), count - placed});
+    }
+  }
+
+  void decode(std::string_view bytes) {
+    while (watch_) {
       std::optional<Message> message;
       try {
         message = decoder_.next(bytes);
@@ -211,10 +234,8 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
       return end(
           {foreign ? Closure::Kind::kGarbage : Closure::Kind::kMismatch, handshake_->problem()});
     }
-    if (auto cipher = handshake_->cipher(net::Cipher::Use::kOpen)) {
-      decoder_.set_cipher(std::move(*cipher));
-    }
-    channel_->start(handshake_->cipher(net::Cipher::Use::kSeal));
+    tls_ = handshake_->session();
+    channel_->start(tls_);
     handshake_.reset();
     if (!finishing_) stage_timer_.cancel();
     last_heard_ = Clock::now();
@@ -329,8 +350,9 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
   int socket_;
   std::shared_ptr<Channel> channel_;
   Peer peer_;
-  std::optional<os::Watch> watch_;      ///< until the connection ends
-  std::optional<Handshake> handshake_;  ///< until it is open
+  std::optional<os::Watch> watch_;        ///< until the connection ends
+  std::optional<Handshake> handshake_;    ///< until it is open
+  std::shared_ptr<net::TlsSession> tls_;  ///< once it is open, with a token
   Decoder decoder_;
   os::Timer stage_timer_;  ///< limits opening and finishing
   os::Timer pulse_timer_;

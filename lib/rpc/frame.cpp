@@ -54,14 +54,10 @@ std::optional<Message> Decoder::next(std::string_view& bytes) {
       if (!fill(head_, kHeaderSize + method_size_, bytes)) return std::nullopt;
       stage_ = Stage::kPiece;
     }
-    if (stage_ == Stage::kPiece) {
-      const std::size_t count = bytes.copy(room().data(), room().size());
-      bytes.remove_prefix(count);
-      filled(count);
-      if (position_ < piece_end_) return std::nullopt;
-      stage_ = Stage::kTag;
-    }
-    if (cipher_ && !fill(tag_, net::kTagSize, bytes)) return std::nullopt;
+    const std::size_t count = bytes.copy(room().data(), room().size());
+    bytes.remove_prefix(count);
+    filled(count);
+    if (position_ < piece_end_) return std::nullopt;
     stage_ = Stage::kHeader;
     if (auto message = end_frame()) return message;
   }
@@ -98,19 +94,14 @@ void Decoder::begin_frame() {
     current().body.resize(std::min(size, current().body.size()));
     current().body.reserve(size);
   }
-  position_ = piece_begin_ = in_long_ ? long_received_ : 0;
-  piece_end_ = std::min(size, piece_begin_ + kMaxPiece);
-  expect(u32_at(head_, 12) == piece_end_ - piece_begin_);
+  position_ = in_long_ ? long_received_ : 0;
+  piece_end_ = std::min(size, position_ + kMaxPiece);
+  expect(u32_at(head_, 12) == piece_end_ - position_);
   if (current().body.size() < piece_end_) current().body.resize(piece_end_);
 }
 
 std::optional<Message> Decoder::end_frame() {
-  Message& message = current();
-  const auto piece = std::span(message.body).subspan(piece_begin_, piece_end_ - piece_begin_);
-  if (cipher_ && !cipher_->open(head_, piece, std::exchange(tag_, {}))) {
-    throw launcher_error("a message from it failed authentication");
-  }
-  if (method_size_ > 0) message.method = head_.substr(kHeaderSize);
+  if (method_size_ > 0) current().method = head_.substr(kHeaderSize);
   head_.clear();
   if (!in_long_) return std::move(short_);
   long_received_ = piece_end_;

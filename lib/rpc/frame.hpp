@@ -6,13 +6,12 @@
 #include <string>
 #include <string_view>
 
-#include "net/crypto.hpp"
 #include "rpc/buffers.hpp"
 
 /// Messages as frames. A frame is, in little-endian order:
 ///
 ///     u8 kind, u8 length of method, u16 zero, u32 id, u32 size of the body, u32 size of the piece,
-///     method, piece, and with a token a 16-byte tag
+///     method, piece
 ///
 /// A body that needs several pieces goes on in kMore frames. Only one such message is under way at
 /// a time, and messages of one frame may pass between its pieces.
@@ -41,7 +40,6 @@ class Decoder {
       : max_body_(max_body), buffers_(buffers) {}
 
   void set_max_body(std::size_t size) { max_body_ = size; }
-  void set_cipher(net::Cipher cipher) { cipher_ = std::move(cipher); }
 
   /// Consumes `bytes` up to the end of the next message, or all of them if none ends there.
   /// Throws Error for a stream that breaks the protocol, which must then be dropped.
@@ -53,7 +51,7 @@ class Decoder {
   void filled(std::size_t count) { position_ += count; }
 
  private:
-  enum class Stage { kHeader, kMethod, kPiece, kTag };
+  enum class Stage { kHeader, kMethod, kPiece };
 
   void begin_frame();
   std::optional<Message> end_frame();
@@ -61,12 +59,9 @@ class Decoder {
 
   std::size_t max_body_;
   Buffers* buffers_;
-  std::optional<net::Cipher> cipher_;
   Stage stage_ = Stage::kHeader;
   std::string head_;
-  std::string tag_;
   std::size_t method_size_ = 0;
-  std::size_t piece_begin_ = 0;
   std::size_t piece_end_ = 0;
   std::size_t position_ = 0;
   bool in_long_ = false;

@@ -1,43 +1,44 @@
 #include "rpc/handshake.hpp"
 
-#include "base/format.hpp"
+#include "base/error.hpp"
 
 namespace launch::rpc {
 namespace {
 
 constexpr std::string_view kMagic = "LAUNCH";
-constexpr std::size_t kOpeningSize = kMagic.size() + 2;
-constexpr std::size_t kGreetingSize = kOpeningSize + Handshake::kNonceSize;
+constexpr std::size_t kGreetingSize = kMagic.size() + 2;
+constexpr std::string_view kTokenAdvice = "give every node the same --token-file or LAUNCH_TOKEN";
 
 }  // namespace
 
-Handshake::Handshake(Side side, std::string token, std::string_view nonce)
+Handshake::Handshake(Side side, std::string token)
     : side_(side), token_(std::move(token)), ours_(kMagic) {
   ours_ += static_cast<char>(kProtocolVersion);
   ours_ += static_cast<char>(!token_.empty());
-  ours_ += nonce;
-  output_ = ours_;
+}
+
+std::string Handshake::take_output() {
+  return std::exchange(ours_, {}) + (tls_ ? tls_->take_output() : "");
 }
 
 void Handshake::feed(std::string_view& bytes) {
-  while (state_ == State::kGoing && !bytes.empty()) {
-    theirs_ += bytes.front();
-    bytes.remove_prefix(1);
-    if (theirs_.size() <= kMagic.size() && !kMagic.starts_with(theirs_)) {
-      fail(State::kForeign, "it is not a launcher");
-    } else if (theirs_.size() == kOpeningSize) {
-      check_opening();
-    } else if (theirs_.size() == kGreetingSize && token_.empty()) {
-      state_ = State::kDone;
-    } else if (theirs_.size() == kGreetingSize && side_ == Side::kCaller) {
-      output_ += derive("proof", side_);
-    } else if (theirs_.size() == kGreetingSize + net::kDigestSize) {
-      check_proof();
-    }
+  if (theirs_.size() < kGreetingSize) read_greeting(bytes);
+  if (state_ != State::kGoing || theirs_.size() < kGreetingSize) return;
+  if (token_.empty()) {
+    state_ = State::kDone;
+  } else {
+    prove_token(std::exchange(bytes, {}));
   }
 }
 
-void Handshake::check_opening() {
+void Handshake::read_greeting(std::string_view& bytes) {
+  const auto part = bytes.substr(0, kGreetingSize - theirs_.size());
+  theirs_ += part;
+  bytes.remove_prefix(part.size());
+  if (!kMagic.starts_with(theirs_.substr(0, kMagic.size()))) {
+    return fail(State::kForeign, "it is not a launcher");
+  }
+  if (theirs_.size() < kGreetingSize) return;
   const int their_version = static_cast<unsigned char>(theirs_[kMagic.size()]);
   const bool has_token = theirs_.back() != 0;
   if (their_version != kProtocolVersion) {
@@ -46,41 +47,32 @@ void Handshake::check_opening() {
                  "release on every node",
                  their_version, version(), kProtocolVersion));
   } else if (has_token == token_.empty()) {
-    fail(State::kMismatch, sformat("{}; give every node the same --token-file or LAUNCH_TOKEN",
+    fail(State::kMismatch, sformat("{}; {}",
                                    has_token ? "it has a token and this node has none"
-                                             : "this node has a token and it has none"));
+                                             : "this node has a token and it has none",
+                                   kTokenAdvice));
   }
 }
 
-void Handshake::check_proof() {
-  const bool right = net::same_secret(theirs_.substr(kGreetingSize), derive("proof", other_side()));
-  if (side_ == Side::kListener) {
-    output_ += right ? derive("proof", side_) : std::string(net::kDigestSize, '\0');
+void Handshake::prove_token(std::string_view bytes) {
+  try {
+    if (!tls_) {
+      // Nothing else vouches for the version in the greeting.
+      const std::string secret = sformat("launch protocol {}: {}", kProtocolVersion, token_);
+      tls_ = std::make_shared<net::TlsSession>(side_, secret);
+    }
+    tls_->add_input(bytes);
+    if (tls_->shake_hands()) state_ = State::kDone;
+  } catch (const net::WrongSecret&) {
+    fail(State::kMismatch, sformat("its token differs from this node's; {}", kTokenAdvice));
+  } catch (const Error& error) {
+    fail(State::kForeign, error.what());
   }
-  if (!right) {
-    return fail(State::kMismatch,
-                "its token differs from this node's; give every node the same --token-file or "
-                "LAUNCH_TOKEN");
-  }
-  state_ = State::kDone;
 }
 
 void Handshake::fail(State state, std::string problem) {
   state_ = state;
   problem_ = std::move(problem);
-}
-
-std::string Handshake::derive(std::string_view purpose, Side side) const {
-  const std::string theirs = theirs_.substr(0, kGreetingSize);
-  const std::string greetings = side_ == Side::kCaller ? ours_ + theirs : theirs + ours_;
-  return net::hmac_sha256(
-      token_, sformat("{} of the {}:{}", purpose, side == Side::kCaller ? "caller" : "listener",
-                      greetings));
-}
-
-std::optional<net::Cipher> Handshake::cipher(net::Cipher::Use use) const {
-  if (token_.empty()) return std::nullopt;
-  return net::Cipher(derive("key", use == net::Cipher::Use::kSeal ? side_ : other_side()), use);
 }
 
 }  // namespace launch::rpc

@@ -1,54 +1,52 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "net/crypto.hpp"
+#include "net/tls.hpp"
 
 namespace launch::rpc {
 
 /// Rises whenever a message between launchers changes, in any library.
-constexpr int kProtocolVersion = 2;
+constexpr int kProtocolVersion = 3;
 
-enum class Side { kCaller, kListener };
+using Side = net::Side;
 
-/// How a connection opens. Each side sends "LAUNCH", its version, whether it has a token, and 32
-/// random bytes; the first eight bytes keep their meaning in every version. With a token the caller
-/// then proves that it has it, and only then the listener, so a stranger learns nothing by calling.
+/// How a connection opens. Each side sends a greeting of eight bytes: "LAUNCH", its version, and
+/// whether it has a token. They are the same in every version, so that any two launchers can say
+/// what differs. With a token, TLS follows, and carries all else.
 class Handshake {
  public:
   enum class State { kGoing, kDone, kForeign, kMismatch };
-  static constexpr std::size_t kNonceSize = 32;
 
   /// An empty token means none.
-  Handshake(Side side, std::string token, std::string_view nonce);
+  Handshake(Side side, std::string token);
 
-  /// Consumes as much of `bytes` as belongs to the handshake.
+  /// Consumes as much of `bytes` as belongs to the greeting. With a token it consumes them all, and
+  /// those that follow the handshake wait in the session.
   void feed(std::string_view& bytes);
 
   /// What is to be sent now, also after a failure: it tells the other side what differs.
-  std::string take_output() { return std::exchange(output_, {}); }
+  std::string take_output();
 
   State state() const { return state_; }
   const std::string& problem() const { return problem_; }
 
-  /// Once done: this connection's own key for one direction, if there is a token.
-  std::optional<net::Cipher> cipher(net::Cipher::Use use) const;
+  /// Once done. Null without a token.
+  std::shared_ptr<net::TlsSession> session() const { return tls_; }
 
  private:
-  void check_opening();
-  void check_proof();
+  void read_greeting(std::string_view& bytes);
+  void prove_token(std::string_view bytes);
   void fail(State state, std::string problem);
-  std::string derive(std::string_view purpose, Side side) const;
-  Side other_side() const { return side_ == Side::kCaller ? Side::kListener : Side::kCaller; }
 
   Side side_;
   std::string token_;
-  std::string ours_;
+  std::string ours_;  ///< the greeting, until it is taken
   std::string theirs_;
-  std::string output_;
+  std::shared_ptr<net::TlsSession> tls_;
   State state_ = State::kGoing;
   std::string problem_;
 };

@@ -5,7 +5,7 @@ import site
 import sys
 from pathlib import Path
 
-from harness import EXAMPLE, LAUNCH, ROOT, require
+from harness import EXAMPLE, LAUNCH, ROOT, free_port, require
 
 SPAWNS = """
 import ranklaunch
@@ -50,6 +50,14 @@ def test_the_wheel_trains_the_example_outside_the_checkout(launch):
         r"NEEDED +(\S+?)\.so", launch.start_command("objdump", "-p", program).wait(0).out
     )
     assert all(re.fullmatch(r"lib(c|m|dl|rt|pthread)|ld-linux.*", name) for name in needed), needed
+    # With a token too: it runs its own copy of OpenSSL.
+    node = [program, "--nnodes", 2, "--master-port", free_port(), "--no-python"]
+    maps = ["sh", "-c", "cat /proc/$PPID/maps"]
+    nodes = [
+        launch.start_command(*node, "--node-rank", i, *maps, env={"LAUNCH_TOKEN": "secret"})
+        for i in range(2)
+    ]
+    assert all("launch-openssl" in job.wait(0).out and "libssl" not in job.out for job in nodes)
 
     env = {"PYTHON_EXEC": None, "PATH": "/usr/bin:/bin"}
     spawned = launch.start_command(python, launch.write(SPAWNS), env=env).wait(0).out

@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import random
+import re
 import signal
 import socket
+import ssl
 import struct
 import threading
 from contextlib import ExitStack
@@ -181,7 +183,11 @@ def test_nodes_that_disagree_are_told_what_differs_and_cost_the_job_nothing(node
 
 @pytest.mark.parametrize(
     "greeting, words",
-    [(b"LAUNCH\x63\0", "it speaks protocol version 99"), (b"HTTP/1.1 400", "not a launcher")],
+    [
+        (b"LAUNCH\x63\0", "it speaks protocol version 99"),
+        (b"LAUNCH\2\0" + bytes(32), "it speaks protocol version 2"),  # as release 0.1.0 does
+        (b"HTTP/1.1 400", "not a launcher"),
+    ],
 )
 def test_another_release_or_program_on_the_port_is_named(nodes, greeting, words):
     with socket.create_server(("127.0.0.1", nodes.port)) as server:
@@ -191,8 +197,30 @@ def test_another_release_or_program_on_the_port_is_named(nodes, greeting, words)
             assert words in job.wait(125).err
 
 
-def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descriptors):
-    greeting = b"LAUNCH\1\0" + bytes(32)
+def test_a_certificate_does_not_stand_in_for_the_token(nodes):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1"
+    nodes.launch.start_command("openssl", *request.split(), "-keyout", "k", "-out", "c").wait(0)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(nodes.folder / "c", nodes.folder / "k")
+    with socket.create_server(("127.0.0.1", nodes.port)) as server:
+        job = nodes.c10d(2, env={**TOKEN, "SSL_CERT_FILE": "c"})
+        with server.accept()[0] as connection:
+            connection.sendall(connection.recv(8, socket.MSG_WAITALL))  # its own greeting
+            with pytest.raises(ssl.SSLError, match="UNKNOWN_CA"):
+                tls.wrap_socket(connection, server_side=True)
+        job.wait(125)
+
+
+@pytest.mark.parametrize("env", [{}, TOKEN])
+def test_openssl_is_loaded_only_for_a_token(nodes, env):
+    program = ["--no-python", "sh", "-c", "cat /proc/$PPID/maps"]
+    jobs = [nodes.static(i, 2, program=program, env=env) for i in range(2)]
+    for job in jobs:
+        assert bool(re.search("libssl|launch-openssl", job.wait(0).out)) == bool(env)
+
+
+@pytest.mark.parametrize("env", [{}, TOKEN])
+def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descriptors, env):
     noise = random.Random(1).randbytes(100_000)
 
     def frame(body, size=None):
@@ -201,7 +229,10 @@ def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descripto
     # Far more connections than the first launcher may have descriptors.
     few_descriptors = ["prlimit", "--nofile=256:256"]
     where = ["--nnodes", 2, "--master-port", nodes.port]
-    first = nodes.launch.start(*where, nodes.program, prefix=few_descriptors)
+    first = nodes.launch.start(*where, nodes.program, prefix=few_descriptors, env=env)
+    with connect(nodes.port) as connection:
+        connection.sendall(b"L")
+        greeting = connection.recv(8, socket.MSG_WAITALL)
     with ExitStack() as idle:
         for i in range(900):
             start = [b"", b"LAU", greeting, b"\0", b"\0", b"\0"][i % 6]
@@ -213,6 +244,8 @@ def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descripto
             greeting + frame(b"", size=2**32 - 1),
             greeting + frame(noise[:500]),
             greeting + frame(b"\0\xff\xff\xff\xff\x0f"),
+            greeting + frame(b"\x81" * 65_000),  # CBOR's lists, one within the other
+            greeting + frame(b"\x7f" * 65_000),  # and its strings
         ]:
             with connect(nodes.port) as connection:
                 try:
@@ -221,7 +254,7 @@ def test_garbage_and_idle_connections_cost_the_job_nothing(nodes, many_descripto
                         pass
                 except ConnectionError:
                     continue
-        second = nodes.static(1, 2)
+        second = nodes.static(1, 2, env=env)
         nodes.world(first, second)
         nodes.finish(first, second)
 

@@ -61,9 +61,10 @@ void store(std::string_view input) {
 
 void frames(std::string_view input) {
   constexpr std::size_t kMaxBody = 1 << 20;
-  std::string_view opening = input;
-  rpc::Handshake(rpc::Side::kListener, "", std::string(rpc::Handshake::kNonceSize, 'n'))
-      .feed(opening);
+  for (const char* token : {"", "secret"}) {
+    std::string_view opening = input;
+    rpc::Handshake(rpc::Side::kListener, token).feed(opening);
+  }
   rpc::Decoder decoder(kMaxBody);
   for (std::size_t size = 1; !input.empty(); size = size * 3 % 101) {
     std::string_view piece = input.substr(0, size);

@@ -4,6 +4,7 @@
 
 #include "catch.hpp"
 #include "cluster/courier.hpp"
+#include "net/sha256.hpp"
 #include "os/files.hpp"
 #include "os/net.hpp"
 

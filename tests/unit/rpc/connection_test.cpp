@@ -36,7 +36,7 @@ struct Ends {
   /// `a` alone, facing a socket that has greeted it and that nobody reads.
   os::Fd connect_to_stalled(Connection::Options options) {
     auto [one, other] = os::make_socket_pair(SOCK_STREAM);
-    os::write_all(other.get(), Handshake(Side::kListener, "", std::string(32, 'n')).take_output());
+    os::write_all(other.get(), Handshake(Side::kListener, "").take_output());
     a.emplace(service, std::move(one), std::move(options));
     return std::move(other);
   }
