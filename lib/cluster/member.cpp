@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "supervise/codec.hpp"
+#include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -40,7 +40,7 @@ void Member::finish(supervise::NodeResult result) {
   result_ = std::move(result);
   if (early_verdict_) return conclude(*early_verdict_);
   if (orphaned_) return judge_alone();
-  effects_.send(Finished{supervise::encode(result_)});
+  effects_.send(Finished{result_});
 }
 
 void Member::tell(const Trouble& trouble) {
@@ -102,7 +102,7 @@ void Member::on(const Alert& alert) {
 }
 
 void Member::on(const Judged& judged) {
-  const auto verdict = supervise::decode_verdict(judged.verdict);
+  const auto verdict = rpc::unpack<supervise::Verdict>(judged.verdict);
   if (phase_ == Phase::kFinished || !verdict.restart) conclude(verdict);
 }
 
@@ -137,7 +137,7 @@ void Member::fail(const Error& error) {
 // The attempt starts again under a new coordinator, unless this node has its own reason to end.
 void Member::judge_alone() {
   unjudged_ = {world_->attempt, world_->launcher, world_->launchers, world_->ledger.restarts,
-               supervise::encode(result_)};
+               result_};
   const supervise::NodeResult loss{.attempt = world_->attempt, .interruptions = {*orphaned_}};
   conclude(supervise::judge({result_, loss}, settings_.restarts, world_->ledger));
 }

@@ -9,8 +9,8 @@
 #include "hang/stack.hpp"
 #include "supervise/outcome.hpp"
 
-/// What `launch ctl` and launchers ask and tell each other. `fields` is for rpc/wire.hpp, and a
-/// change to any of them needs a new rpc::kProtocolVersion.
+/// What `launch ctl` and launchers ask and tell each other. codec.cpp lists the members that
+/// travel.
 namespace launch::ctl {
 
 struct Question {
@@ -21,8 +21,6 @@ struct Question {
   supervise::Cause cause = supervise::Cause::kStopRequest;
   int exit_code = 0;
   std::string message;
-
-  void fields(auto& each) { each(kind, signal, ranks, cause, exit_code, message); }
 };
 
 struct About {
@@ -33,8 +31,6 @@ struct About {
   int ranks = 0;
   int attempt = 0;
   Duration age{};
-
-  void fields(auto& each) { each(pid, run_id, program, phase, ranks, attempt, age); }
 };
 
 struct RankStatus {
@@ -48,10 +44,6 @@ struct RankStatus {
   std::uint64_t memory = 0;
   std::optional<Duration> silent_for;
   int attempt = 0;
-
-  void fields(auto& each) {
-    each(rank, host, state, pid, cpus, gpus, cpu_percent, memory, silent_for, attempt);
-  }
 };
 
 /// The answers of all launchers, joined.
@@ -59,8 +51,6 @@ template <typename Item>
 struct Gathered {
   std::vector<Item> items;
   std::vector<std::string> silent_hosts;
-
-  void fields(auto& each) { each(items, silent_hosts); }
 };
 
 }  // namespace launch::ctl

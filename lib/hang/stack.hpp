@@ -18,7 +18,6 @@ struct Frame {
   int line = 0;
 
   bool operator==(const Frame&) const = default;
-  void fields(auto& each) { each(function, file, line); }
 };
 
 struct RankStack {
@@ -30,8 +29,6 @@ struct RankStack {
 
   bool beating = false;   ///< its heartbeat is fresh, which clears it
   bool debugged = false;  ///< it is in a debugger, or has just left one
-
-  void fields(auto& each) { each(rank, host, state, wait_channel, frames, beating, debugged); }
 };
 
 }  // namespace launch::hang

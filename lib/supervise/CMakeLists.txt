@@ -1,2 +1,2 @@
-launch_library(supervise SOURCES blame.cpp codec.cpp evidence.cpp judge.cpp outcome.cpp progress.cpp
+launch_library(supervise SOURCES blame.cpp evidence.cpp judge.cpp outcome.cpp progress.cpp
                supervisor.cpp trainers.cpp USES job PRIVATE nlohmann_json::nlohmann_json)

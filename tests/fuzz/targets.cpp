@@ -18,7 +18,6 @@
 #include "rpc/handshake.hpp"
 #include "rpc/wire.hpp"
 #include "store/table.hpp"
-#include "supervise/codec.hpp"
 #include "supervise/evidence.hpp"
 #include "topology/sysfs.hpp"
 
@@ -79,8 +78,7 @@ void messages(std::string_view input) {
   if (input.starts_with('c')) rpc::unpack<cluster::ToCoordinator>(body);
   if (input.starts_with('m')) rpc::unpack<cluster::ToMember>(body);
   if (input.starts_with('q')) rpc::unpack<ctl::Question>(body);
-  if (input.starts_with('r')) supervise::decode_node_result(body);
-  if (input.starts_with('v')) supervise::decode_verdict(body);
+  if (input.starts_with('v')) rpc::unpack<supervise::Verdict>(body);
 }
 
 void hosts(std::string_view input) {

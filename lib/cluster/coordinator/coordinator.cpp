@@ -3,7 +3,7 @@
 #include "cluster/coordinator/coordinator.hpp"
 
 #include "base/error.hpp"
-#include "supervise/codec.hpp"
+#include "rpc/wire.hpp"
 
 namespace launch::cluster {
 
@@ -138,7 +138,7 @@ void Coordinator::end(const Dismissal& dismissal) {
 
 void Coordinator::end(const supervise::Verdict& verdict) {
   end(Dismissal{verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""});
-  last_word_ = Judged{supervise::encode(verdict)};
+  last_word_ = Judged{rpc::pack(verdict)};
 }
 
 void Coordinator::tell_own(std::string text) {

@@ -39,7 +39,6 @@ class Coordinator {
   Coordinator(const Settings& settings, std::string own_id, Record record, Effects& effects,
               TimePoint now);
 
-  /// Throws Error for a result that cannot be decoded.
   void receive(Link link, ToCoordinator message, TimePoint now);
   void lose(Link link, const std::string& why, TimePoint now);
   void saved(int serial, TimePoint now);

@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "cluster/coordinator/coordinator.hpp"
-#include "supervise/codec.hpp"
+#include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -50,7 +50,7 @@ Interruption Coordinator::interruption_of(Link link, const Trouble& trouble) {
 
 void Coordinator::let_go(Link link, const supervise::NodeResult& result, const Interruption& why) {
   const auto own = supervise::judge({result}, settings_.restarts, record_.ledger);
-  dismiss(link, Judged{supervise::encode(own)});
+  dismiss(link, Judged{rpc::pack(own)});
   part(link, own.exit_code, sformat("left: {}", why.message));
 }
 

@@ -5,7 +5,6 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/coordinator/coordinator.hpp"
-#include "supervise/codec.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -46,7 +45,7 @@ void Coordinator::on(Link link, const Ready& ready) {
   node.hello.running = false;
   if (const auto& last = ready.unjudged;
       last && seats_.empty() && node.ticket && last->attempt + 1 == record_.next_attempt) {
-    unjudged_[last->launcher] = supervise::decode_node_result(last->result);
+    unjudged_[last->launcher] = last->result;
     unjudged_world_ = *last;
   }
   roster_.set_ready(link, true);

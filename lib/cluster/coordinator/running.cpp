@@ -5,7 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/coordinator/coordinator.hpp"
-#include "supervise/codec.hpp"
+#include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -34,7 +34,7 @@ std::string excerpt(const supervise::Verdict& bare, const std::vector<supervise:
     verdict.ranks.insert(blamed < first ? verdict.ranks.begin() : verdict.ranks.end(), at(blamed),
                          at(blamed + 1));
   }
-  return supervise::encode(verdict);
+  return rpc::pack(verdict);
 }
 
 }  // namespace
@@ -93,7 +93,7 @@ void Coordinator::stop_ranks_for(const supervise::Interruption& why) {
 
 void Coordinator::on(Link link, const Finished& finished) {
   if (phase_ != Phase::kRunning || !awaited_.contains(link)) return;
-  auto result = supervise::decode_node_result(finished.result);
+  auto result = finished.result;
   if (result.attempt != attempt_) return;
   const auto& causes = result.interruptions;
   if (!causes.empty()) stop_ranks_for(causes.front());
@@ -144,7 +144,7 @@ void Coordinator::judge() {
 void Coordinator::announce_verdict() {
   std::set<Link> informed;
   if (verdict_) {
-    const Judged whole{supervise::encode(*verdict_)};
+    const Judged whole{rpc::pack(*verdict_)};
     const auto ranks = std::exchange(verdict_->ranks, {});
     for (std::size_t i = 0; i < seats_.size(); ++i) {
       if (!knows(seats_[i].link)) continue;
@@ -157,7 +157,7 @@ void Coordinator::announce_verdict() {
     }
     worlds_.clear();
     if (verdict_->restart) return begin_gathering(verdict_->delay);
-    last_word_ = Judged{supervise::encode(*verdict_)};
+    last_word_ = Judged{rpc::pack(*verdict_)};
   }
   phase_ = Phase::kEnded;
   for (const auto& [link, node] : roster_.nodes()) {

@@ -32,7 +32,7 @@ CoordinatorServer::CoordinatorServer(os::Loop& loop, rpc::Pool& pool, const Sett
   service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
   service_.handle(method::kAsk, kOnLoop, [this](const auto& request) { ask(request); });
   service_.handle(method::kWhoHosts, kOnLoop,
-                  [own](const auto& request) { request.reply(rpc::pack(Term{own.host, own.id})); });
+                  [own](const auto& request) { request.reply(rpc::pack(Host{own.host, own.id})); });
   for (const char* name : {method::kReadPayload, method::kPayloadDigest}) {
     service_.handle(name, kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
   }

@@ -110,7 +110,7 @@ class EndpointElection final : public Election {
     probe_.reset();
     if (!result.ok()) return;
     try {
-      const auto [name, id] = rpc::unpack<Term>(result.body);
+      const auto [name, id] = rpc::unpack<Host>(result.body);
       if (id == own_id_) return;
       fail(is_static()
                ? launcher_error("cannot join: node rank 0 is taken by {}; give each node "

@@ -1,5 +1,8 @@
 #include "cluster/etcd/client.hpp"
 
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
@@ -11,33 +14,30 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kRecordVersion = 1;
-constexpr std::string_view kDigits =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-std::string to_base64(std::string_view bytes) {
-  std::string text;
-  unsigned pending = 0;
-  int bits = 0;
-  for (const unsigned char byte : bytes) {
-    pending = pending << 8 | byte;
-    for (bits += 8; bits >= 6; bits -= 6) text += kDigits[pending >> (bits - 6) & 63];
-  }
-  if (bits > 0) text += kDigits[pending << (6 - bits) & 63];
+std::string to_base64(const std::string& bytes) {
+  using namespace boost::archive::iterators;
+  using Digits = base64_from_binary<transform_width<const char*, 6, 8>>;
+  std::string text(Digits(bytes.data()), Digits(bytes.data() + bytes.size()));
   return text.append((4 - text.size() % 4) % 4, '=');
 }
 
-std::string from_base64(std::string_view text) {
-  std::string bytes;
-  unsigned pending = 0;
-  int bits = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    pending = pending << 6 | (kDigits.find(digit) & 63);
-    bits += 6;
-    if (bits < 8) continue;
-    bits -= 8;
-    bytes += static_cast<char>(pending >> bits);
-  }
+/// Empty for text that is not base64.
+std::string from_base64(const std::string& text) try {
+  using namespace boost::archive::iterators;
+  using Bytes = transform_width<binary_from_base64<const char*>, 8, 6>;
+  if (text.size() % 4 != 0) return {};
+  std::string bytes(Bytes(text.data()), Bytes(text.data() + text.size()));
+  bytes.resize(std::min(text.find('='), text.size()) * 3 / 4);  // the padding has given zeros
   return bytes;
+} catch (const boost::archive::iterators::dataflow_exception&) {
+  return {};
+}
+
+/// Leaves out what lies deeper than any answer of etcd's, since copying a value recurses.
+Json parse_shallow(const std::string& text) {
+  constexpr int kMaxDepth = 16;
+  return Json::parse(text, [](int depth, auto /*event*/, Json&) { return depth <= kMaxDepth; });
 }
 
 /// The gateway writes 64-bit numbers as strings, and leaves zeros out.
@@ -64,7 +64,7 @@ std::string encode(const Record& record) {
 
 std::optional<Record> decode(const std::string& text) {
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_shallow(text);
     if (json.at("version") != kRecordVersion) return std::nullopt;
     Record record{.job = json.at("job").get<std::string>(),
                   .next_attempt = json.at("next_attempt").get<int>(),
@@ -124,15 +124,15 @@ Etcd::Etcd(os::Loop& loop, const Settings& settings)
 
 void Etcd::grant(Duration lifetime, Done done) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(lifetime).count();
-  call("/v3/lease/grant", sformat(R"({{"TTL":{}}})", seconds), std::move(done));
+  call("/v3/lease/grant", Json{{"TTL", seconds}}.dump(), std::move(done));
 }
 
 void Etcd::renew(Lease lease, Done done) {
-  call("/v3/lease/keepalive", sformat(R"({{"ID":"{}"}})", lease), std::move(done));
+  call("/v3/lease/keepalive", Json{{"ID", std::to_string(lease)}}.dump(), std::move(done));
 }
 
 void Etcd::revoke(Lease lease, Done done) {
-  call("/v3/lease/revoke", sformat(R"({{"ID":"{}"}})", lease), std::move(done));
+  call("/v3/lease/revoke", Json{{"ID", std::to_string(lease)}}.dump(), std::move(done));
 }
 
 void Etcd::read(Done done) {
@@ -182,7 +182,7 @@ Etcd::Reply Etcd::interpret(const net::HttpClient::Response& response) const {
     return {.problem = response.problem + (maybe_tls ? " (does it need protocol=https?)" : ""),
             .permanent = response.rejected};
   }
-  Json json = Json::parse(response.body);
+  Json json = parse_shallow(response.body);
   if (response.status != 200 || json.contains("error")) {
     const Json& error = json.contains("message") ? json : json.at("error");
     const bool refused = response.status == 400 || response.status == 401 || response.status == 403;

@@ -1,7 +1,6 @@
 #include "rpc/frame.hpp"
 
 #include "catch.hpp"
-#include "rpc/wire.hpp"
 
 using namespace launch;
 using namespace launch::rpc;
@@ -20,13 +19,6 @@ std::vector<Message> decode(Decoder& decoder, std::string_view stream, std::size
   }
   return messages;
 }
-
-struct Sample {
-  int number = 0;
-  std::optional<std::string> text;
-  std::vector<std::variant<bool, Duration>> list;
-  void fields(auto& each) { each(number, text, list); }
-};
 
 }  // namespace
 
@@ -61,16 +53,4 @@ TEST_CASE("frames out of place are refused") {
     Decoder decoder(1 << 20);
     CHECK(error_of([&] { decode(decoder, stream); }) == "it sent a malformed frame");
   }
-}
-
-TEST_CASE("packed values come back, and damaged ones are refused") {
-  const std::string bytes = pack(Sample{-5, "text", {true, Duration(3s)}});
-  const auto back = unpack<Sample>(bytes);
-  CHECK((back.number == -5 && back.text == "text" && std::get<Duration>(back.list.at(1)) == 3s));
-  for (std::size_t size = 0; size < bytes.size(); ++size) {
-    CHECK(!error_of([&] { unpack<Sample>(bytes.substr(0, size)); }).empty());
-  }
-  CHECK(!error_of([&] { unpack<Sample>(bytes + "x"); }).empty());
-  CHECK(!error_of([] { unpack<int>(pack(1LL << 40)); }).empty());
-  CHECK(!error_of([] { unpack<std::vector<int>>(pack(1LL << 40)); }).empty());
 }

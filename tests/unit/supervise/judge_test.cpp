@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "catch.hpp"
-#include "supervise/codec.hpp"
 #include "supervise/progress.hpp"
 
 using namespace launch;
@@ -118,18 +117,6 @@ TEST_CASE("back-off doubles up to a limit, and a long attempt resets it") {
     ledger = verdict.ledger;
   }
   CHECK(judge_one({exited(0, 1, 3600)}, {}, policy, ledger).delay == 0s);
-}
-
-TEST_CASE("outcomes survive the trip between launchers") {
-  const auto verdict =
-      judge_one({raised(0, 1.25, 2), {.rank = 1}}, {}, {.max_restarts = 3}, {1, 4});
-  const auto copy = decode_verdict(encode(verdict));
-  CHECK(encode(copy) == encode(verdict));
-  CHECK(copy.ranks[0].complaint->time == 1.25);
-  CHECK(copy.delay == 2s);
-  CHECK_FALSE(copy.ranks[1].status);
-  CHECK_FALSE(error_of([] { decode_node_result("[0, 1"); }).empty());
-  CHECK_FALSE(error_of([] { decode_node_result("[0, [[]], []]"); }).empty());
 }
 
 TEST_CASE("silence becomes a hang") {

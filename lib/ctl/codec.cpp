@@ -1,0 +1,38 @@
+// What questions and their answers put on the wire. Any change raises rpc::kProtocolVersion.
+
+#include "ctl/messages.hpp"
+#include "rpc/cbor.hpp"
+
+namespace launch::hang {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Frame, function, file, line)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStack, rank, host, state, wait_channel, frames, beating,
+                                   debugged)
+
+}  // namespace launch::hang
+
+namespace launch::ctl {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, signal, ranks, cause, exit_code, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(About, pid, run_id, program, phase, ranks, attempt, age)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, host, state, pid, cpus, gpus, cpu_percent,
+                                   memory, silent_for, attempt)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<RankStatus>, items, silent_hosts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<hang::RankStack>, items, silent_hosts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<int>, items, silent_hosts)
+
+}  // namespace launch::ctl
+
+LAUNCH_WIRE_TYPE(launch::ctl::Question);
+LAUNCH_WIRE_TYPE(launch::ctl::About);
+
+// One node's answers.
+LAUNCH_WIRE_TYPE(std::vector<launch::ctl::RankStatus>);
+LAUNCH_WIRE_TYPE(std::vector<launch::hang::RankStack>);
+LAUNCH_WIRE_TYPE(std::vector<int>);
+LAUNCH_WIRE_TYPE(std::vector<launch::Duration>);
+
+// The whole job's.
+LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::ctl::RankStatus>);
+LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::hang::RankStack>);
+LAUNCH_WIRE_TYPE(launch::ctl::Gathered<int>);
