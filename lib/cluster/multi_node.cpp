@@ -3,9 +3,10 @@
 
 #include "cluster/multi_node.hpp"
 
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "cluster/coordinator/server.hpp"
-#include "cluster/courier.hpp"
 #include "cluster/election/election.hpp"
 #include "cluster/event_queue.hpp"
 #include "cluster/member.hpp"
@@ -13,6 +14,7 @@
 #include "cluster/world.hpp"
 #include "net/openssl.hpp"
 #include "os/self.hpp"
+#include "payload/transfer.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -22,6 +24,17 @@ constexpr int kPoolThreads = 4;
 
 // For the coordinator to say who did not answer, after waiting the whole limit for them.
 constexpr Duration kRelayAllowance = 1s;
+
+// The first node holds in memory every chunk that any node has asked it for, so in a large job each
+// asks for fewer. Together they still keep its link busy.
+payload::Fetcher::Limits fetch_limits(const Settings& settings) {
+  constexpr int kChunksOfAllNodes = 256;
+  constexpr int kChunksOfOneNode = 8;
+  const int chunks = std::clamp(kChunksOfAllNodes / settings.max_nodes, 1, kChunksOfOneNode);
+  return {.chunks_in_flight = static_cast<std::size_t>(chunks),
+          .for_chunk = settings.read_timeout,
+          .for_digest = settings.join_timeout};
+}
 
 class MultiNode final : public Cluster, private Member::Effects {
  public:
@@ -38,7 +51,7 @@ class MultiNode final : public Cluster, private Member::Effects {
                .role = context.spec.role,
                .searching = settings_.port_choices > 1},
         member_(settings_, hello_, *this),
-        courier_(context.loop, pool_, settings_, context.payloads),
+        fetcher_(context.loop, pool_, context.payloads, fetch_limits(settings_)),
         service_(context.loop, pool_),
         tick_timer_(context.loop),
         queue_(context.loop),
@@ -53,7 +66,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     });
     if (!token_.empty()) {
       net::load_openssl();
-      courier_.serve(service_);
+      payload_source_.emplace(context.loop, pool_, service_);
     }
     if (settings_.uses_etcd()) {
       election_ = elect_through_etcd(context.loop, settings_, finder_events());
@@ -101,7 +114,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     on_left_ = std::move(done);
     queue_.close();
     lateness_timer_.cancel();
-    courier_.cancel();
+    fetcher_.cancel();
     // Where no node will come in this one's place, the others should not wait for it in vain.
     lingering_ = member_.active() && member_.job().empty() && sought_ &&
                  settings_.replace_timeout == 0s && !settings_.uses_etcd();
@@ -124,6 +137,8 @@ class MultiNode final : public Cluster, private Member::Effects {
   }
 
   std::vector<PayloadInfo> payloads() const override {
+    // The coordinator is about to hear of them, and may then send any node for them.
+    if (payload_source_) payload_source_->offer(context_.payloads);
     std::vector<PayloadInfo> held;
     for (const auto& payload : context_.payloads.all())
       held.push_back({payload.name, payload.size});
@@ -176,7 +191,9 @@ class MultiNode final : public Cluster, private Member::Effects {
           request.fetch.front().name);
     }
     if (token_.empty() || !outcome.problem.empty()) return member_.prepared(outcome);
-    courier_.fetch(uplink_->peer(), request.fetch, [this, outcome](const auto& problem) mutable {
+    payload::Fetcher::Wanted wanted;
+    for (const auto& [name, size] : request.fetch) wanted[name] = size;
+    fetcher_.fetch(uplink_->peer(), wanted, [this, outcome](const auto& problem) mutable {
       outcome.problem = problem;
       member_.prepared(outcome);
     });
@@ -323,7 +340,7 @@ class MultiNode final : public Cluster, private Member::Effects {
 
   void disconnect(Member::Loss loss, const std::string& why) {
     uplink_.reset();
-    courier_.cancel();
+    fetcher_.cancel();
     member_.disconnected(loss, why, Clock::now());
     await_tick();
   }
@@ -355,8 +372,9 @@ class MultiNode final : public Cluster, private Member::Effects {
   const Hello hello_;
   rpc::Pool pool_{kPoolThreads};
   Member member_;
-  Courier courier_;
+  payload::Fetcher fetcher_;
   rpc::Service service_;
+  std::optional<payload::Source> payload_source_;  ///< only with a token
   std::unique_ptr<Election> election_;
   std::optional<CoordinatorServer> server_;
   std::optional<SharedPort> port_;

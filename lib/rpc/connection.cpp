@@ -26,10 +26,9 @@ void tune(int socket, bool encrypted) {
   const int on = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   // A short message cannot pass what the kernel has queued, which left alone grows to megabytes.
-  // Encrypted bytes take twice as long to work through.
+  // Encrypted bytes take twice as long to work through. The receiving side is left to TCP, since a
+  // fixed buffer there would cap the speed of a long or fast link.
   const int unsent = encrypted ? kMaxPiece / 2 : kMaxPiece;
-  const int unread = 2 * unsent;
-  ::setsockopt(socket, SOL_SOCKET, SO_RCVBUF, &unread, sizeof unread);
   ::setsockopt(socket, IPPROTO_TCP, kUnsentLimitOption, &unsent, sizeof unsent);
 }
 

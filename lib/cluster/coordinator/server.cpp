@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "net/address.hpp"
 #include "os/net.hpp"
+#include "payload/transfer.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -33,7 +34,7 @@ CoordinatorServer::CoordinatorServer(os::Loop& loop, rpc::Pool& pool, const Sett
   service_.handle(method::kAsk, kOnLoop, [this](const auto& request) { ask(request); });
   service_.handle(method::kWhoHosts, kOnLoop,
                   [own](const auto& request) { request.reply(rpc::pack(Host{own.host, own.id})); });
-  for (const char* name : {method::kReadPayload, method::kPayloadDigest}) {
+  for (const char* name : {payload::kReadMethod, payload::kDigestMethod}) {
     service_.handle(name, kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
   }
   follow_up();
@@ -139,7 +140,7 @@ void CoordinatorServer::relay_to_first(const char* name, const rpc::Request& req
   if (seats.empty() || !coordinator_.knows(seats.front().link)) {
     return request.fail("the first node is gone");
   }
-  const Duration limit = std::string_view(name) == method::kReadPayload ? settings_.read_timeout
+  const Duration limit = std::string_view(name) == payload::kReadMethod ? settings_.read_timeout
                                                                         : settings_.join_timeout;
   lines_.at(seats.front().link)
       .connection.peer()

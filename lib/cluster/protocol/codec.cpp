@@ -56,6 +56,5 @@ LAUNCH_WIRE_TYPE(launch::supervise::Verdict);
 LAUNCH_WIRE_TYPE(launch::cluster::ToCoordinator);
 LAUNCH_WIRE_TYPE(launch::cluster::ToMember);
 LAUNCH_WIRE_TYPE(launch::cluster::Host);
-LAUNCH_WIRE_TYPE(launch::cluster::PayloadInfo);
 LAUNCH_WIRE_TYPE(launch::cluster::Question);
 LAUNCH_WIRE_TYPE(std::vector<launch::cluster::Response>);

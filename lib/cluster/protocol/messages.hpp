@@ -141,9 +141,7 @@ namespace method {
 constexpr const char* kTell = "tell";  ///< a notice: ToCoordinator or ToMember
 constexpr const char* kAsk = "ask";    ///< Question, which the coordinator puts to the others
 constexpr const char* kQuestion = "question";
-constexpr const char* kWhoHosts = "who";              ///< answered with Host
-constexpr const char* kReadPayload = "payload.read";  ///< PayloadInfo, whose size is the offset
-constexpr const char* kPayloadDigest = "payload.digest";
+constexpr const char* kWhoHosts = "who";  ///< answered with Host
 }  // namespace method
 
 /// The launcher that coordinates.

@@ -3,8 +3,6 @@
 #include <deque>
 
 #include "catch.hpp"
-#include "cluster/courier.hpp"
-#include "net/sha256.hpp"
 #include "os/files.hpp"
 #include "os/net.hpp"
 
@@ -117,30 +115,4 @@ TEST_CASE("a question goes to all the others, and one that does not answer is ma
   CHECK(ask(120s) == std::map<int, std::string>{{0, "q0"}, {2, "q2"}});
   job.silent = 2;
   CHECK(ask(10ms).at(2) == "none");
-}
-
-TEST_CASE("a payload that arrives damaged is refused", "[threads]") {
-  os::Loop loop;
-  const Settings settings;
-  payload::Payloads payloads("", false);
-  rpc::Pool pool(2);
-  Courier courier(loop, pool, settings, payloads);
-  rpc::Service service(loop, pool);
-  net::Sha256 hash;
-  hash.add("sound");
-  service.handle(method::kPayloadDigest, rpc::Service::Runs::kOnLoop,
-                 [digest = hash.finish()](const auto& request) { request.reply(digest); });
-  service.handle(method::kReadPayload, rpc::Service::Runs::kOnLoop,
-                 [](const auto& request) { request.reply("wound"); });
-  auto [one, other] = os::make_socket_pair(SOCK_STREAM);
-  const rpc::Connection near(service, std::move(one), {});
-  const rpc::Connection far(service, std::move(other), {.side = rpc::Side::kListener});
-  std::string problem;
-  courier.fetch(near.peer(), {{"DATA", 5}}, [&](const std::string& why) {
-    problem = why;
-    loop.stop();
-  });
-  loop.run();
-  CHECK(problem == "cannot fetch payload DATA: its checksum differs");
-  CHECK(payloads.all().empty());
 }
