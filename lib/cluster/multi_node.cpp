@@ -69,13 +69,13 @@ class MultiNode final : public Cluster, private Member::Effects {
       payload_source_.emplace(context.loop, pool_, service_);
     }
     if (settings_.uses_etcd()) {
-      election_ = elect_through_etcd(context.loop, settings_, finder_events());
+      election_ = elect_through_etcd(context.loop, settings_, election_events());
     } else if (settings_.meeting_file) {
-      election_ = elect_through_file(context.loop, settings_, finder_events());
+      election_ = elect_through_file(context.loop, settings_, election_events());
       seek();
     } else {
       election_ =
-          elect_at_endpoint(context.loop, pool_, settings_, token_, hello_.id, finder_events());
+          elect_at_endpoint(context.loop, pool_, settings_, token_, hello_.id, election_events());
       seek();
     }
   }
@@ -110,20 +110,26 @@ class MultiNode final : public Cluster, private Member::Effects {
   }
 
   void leave(std::function<void()> done) override {
-    left_ = true;
     on_left_ = std::move(done);
     queue_.close();
     lateness_timer_.cancel();
     fetcher_.cancel();
-    // Where no node will come in this one's place, the others should not wait for it in vain.
-    lingering_ = member_.active() && member_.job().empty() && sought_ &&
-                 settings_.replace_timeout == 0s && !settings_.uses_etcd();
+    leaving_ = is_awaited_in_vain() ? Leaving::kSeeking : Leaving::kSayingFarewell;
     member_.leave(farewell_);
-    leave_timer_.start(settings_.close_timeout, [this] { end_leaving(); });
+    leave_timer_.start(settings_.close_timeout, [this] { report_left(); });
     go_on_leaving();
   }
 
  private:
+  /// The steps of `leave`, in order. One with nothing to wait for is passed at once.
+  enum class Leaving {
+    kNotYet,
+    kSeeking,         ///< no coordinator has heard of this node, so it looks for one to tell
+    kSayingFarewell,  ///< the coordinator has been told, and will hang up
+    kDraining,        ///< this node coordinates, and its members are hearing that the job has ended
+    kResigning,       ///< it frees what it holds in the election
+  };
+
   // Member::Effects
 
   void send(const ToCoordinator& message) override {
@@ -227,7 +233,7 @@ class MultiNode final : public Cluster, private Member::Effects {
 
   // The way to the coordinator.
 
-  Election::Events finder_events() {
+  Election::Events election_events() {
     return {
         .on_listening = [this](os::Fd fd, const auto& address) { listen(std::move(fd), address); },
         .on_elected = [this](Record record) { coordinate(std::move(record)); },
@@ -282,7 +288,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     log::debug("coordinating, on port {}", port_->number());
     server_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),
                     [this](const Record& state, os::Callback done) {
-                      if (!resigned_) election_->save(state, std::move(done));
+                      if (leaving_ != Leaving::kResigning) election_->save(state, std::move(done));
                     });
     where_ = "this node's own coordinator";
     connect(server_->connect_own(), own_address_, {.handshake_limit = kLongestDuration});
@@ -324,9 +330,9 @@ class MultiNode final : public Cluster, private Member::Effects {
         closure.kind == rpc::Closure::Kind::kEnded ? Member::Loss::kGone : Member::Loss::kCutOff,
         sformat("lost {}: {}{}", where_, closure.why,
                 settings_.uses_etcd() ? "" : "; only with etcd does a job outlive it"));
-    if (was_welcomed) lingering_ = false;
-    if (member_.active() || lingering_) seek(closure, was_welcomed);
-    if (left_) go_on_leaving();
+    if (leaving_ == Leaving::kSeeking && was_welcomed) leaving_ = Leaving::kSayingFarewell;
+    if (member_.active() || leaving_ == Leaving::kSeeking) seek(closure, was_welcomed);
+    go_on_leaving();
   }
 
   void cut_off(const std::string& why) {
@@ -335,7 +341,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     server_.reset();
     disconnect(Member::Loss::kCutOff, why);
     if (member_.active()) seek();
-    if (left_) go_on_leaving();
+    go_on_leaving();
   }
 
   void disconnect(Member::Loss loss, const std::string& why) {
@@ -345,22 +351,35 @@ class MultiNode final : public Cluster, private Member::Effects {
     await_tick();
   }
 
-  // Leaving: the coordinator hangs up on us; then our members, if the job ends with us; then etcd.
+  // Leaving.
 
-  void go_on_leaving() {
-    if (uplink_ || lingering_ || resigned_) return;
-    const auto resign = [this] {
-      resigned_ = true;
-      election_->resign([this] {
-        server_.reset();
-        end_leaving();
-      });
-    };
-    server_ && (!settings_.uses_etcd() || server_->ended()) ? server_->when_drained(resign)
-                                                            : resign();
+  /// Whether the others wait for this node to come, and no other will come in its place.
+  bool is_awaited_in_vain() const {
+    return member_.active() && member_.job().empty() && sought_ &&
+           settings_.replace_timeout == 0s && !settings_.uses_etcd();
   }
 
-  void end_leaving() {
+  void go_on_leaving() {
+    if (leaving_ == Leaving::kSayingFarewell && !uplink_) {
+      // Under etcd the members of a job that goes on will find another coordinator.
+      if (!server_ || (settings_.uses_etcd() && !server_->ended())) return resign();
+      leaving_ = Leaving::kDraining;
+      server_->when_drained([this] { resign(); });
+    } else if (leaving_ == Leaving::kDraining && !server_) {
+      resign();
+    }
+  }
+
+  void resign() {
+    leaving_ = Leaving::kResigning;
+    election_->resign([this] {
+      server_.reset();
+      report_left();
+    });
+  }
+
+  /// After the last step, or once close_timeout has passed.
+  void report_left() {
     leave_timer_.cancel();
     if (on_left_) std::exchange(on_left_, nullptr)();
   }
@@ -389,12 +408,10 @@ class MultiNode final : public Cluster, private Member::Effects {
   os::Timer lateness_timer_{context_.loop};
   EventQueue queue_;  ///< for the agent, which must not be called from inside its own call
 
+  Leaving leaving_ = Leaving::kNotYet;
   Leave farewell_{{exit_status::kLauncher}};
   os::Timer leave_timer_;
   os::Callback on_left_;
-  bool left_ = false;
-  bool lingering_ = false;
-  bool resigned_ = false;
 };
 
 }  // namespace

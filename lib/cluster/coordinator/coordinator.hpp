@@ -57,11 +57,17 @@ class Coordinator {
  private:
   enum class Phase { kGathering, kOpening, kRunning, kJudging, kEnded };
 
+  /// What a node's reason to stop puts an end to, from the least to the most.
+  enum class Reach {
+    kAttempt,  ///< the verdict says what follows
+    kNode,     ///< that node goes alone
+    kJob,      ///< every node ends, with that reason
+  };
+
   void greet(Link link, Hello hello);
   void on(Link link, const Ready& ready);
   void on(Link link, const Prepared& prepared);
   void on(Link link, const Alert& alert);
-  void on(Link link, const Finished& finished);
   void on(Link link, const Impatient& impatient);
   void dismiss(Link link, const ToMember& last_word);
 
@@ -82,7 +88,7 @@ class Coordinator {
   void open();
   void start_world();
 
-  // attempt.cpp
+  // running.cpp
   void watch_attempt();
   void consider_growing();
   void raise(supervise::Alarm alarm, std::optional<Link> except = {});
@@ -92,14 +98,18 @@ class Coordinator {
   void announce_verdict();
 
   // departures.cpp
+  Reach reach_of(Link link, const supervise::Interruption& why);
+  /// `account` has a node's reasons to stop, and its ranks if it has just finished.
+  void take_account(Link link, supervise::NodeResult account);
+  void on(Link link, const Finished& finished);
   void on(Link link, const Trouble& trouble);
   void on(Link link, const Leave& leave);
   supervise::Interruption interruption_of(Link link, const Trouble& trouble);
-  bool leaves_alone(Link link, const supervise::Interruption& trouble) const;
-  void let_go(Link link, const supervise::NodeResult& result, const supervise::Interruption& why);
-  void stop_job(Link link, supervise::Interruption why);
+  void let_go(Link link, const supervise::NodeResult& account);
   void part(Link link, int exit_code, const std::string& what);
 
+  /// Whether the job cannot outlive this node.
+  bool is_host(Link link) const { return !settings_.uses_etcd() && link == roster_.own(); }
   void save();
   void end(const Dismissal& dismissal);
   void end(const supervise::Verdict& verdict);

@@ -1,5 +1,7 @@
-// The coordinator when a node is stopped or leaves. One rule holds in every phase: either that node
-// goes alone, or its reason ends the job on all.
+// The coordinator when a node is stopped or leaves. Whatever the phase, and whichever message
+// brings the reason, `reach_of` says how far it reaches, and `take_account` acts on that.
+
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "cluster/coordinator/coordinator.hpp"
@@ -11,31 +13,63 @@ namespace launch::cluster {
 using supervise::Cause;
 using supervise::Interruption;
 
-bool Coordinator::leaves_alone(Link link, const Interruption& trouble) const {
-  const bool hosts = !settings_.uses_etcd() && link == roster_.own();
-  if (hosts || !supervise::concerns_one_node(trouble)) return false;
-  return supervise::is_loss(trouble) || settings_.elastic() || roster_.size() > settings_.min_nodes;
+namespace {
+
+/// Whether a node that has left for this reason is like one that was lost: nobody asked the job to
+/// end, and another node may take its place.
+bool may_be_replaced(const Interruption& why) {
+  return why.cause == Cause::kLauncherError || supervise::is_loss(why);
+}
+
+}  // namespace
+
+Coordinator::Reach Coordinator::reach_of(Link link, const Interruption& why) {
+  if (why.cause == Cause::kStopRequest) return Reach::kJob;
+  // A spare's own time may be up long before the job's.
+  if (why.cause == Cause::kTimeout) return roster_.find(link)->ticket ? Reach::kJob : Reach::kNode;
+  if (!supervise::concerns_one_node(why)) return Reach::kAttempt;
+  if (is_host(link)) return Reach::kJob;
+  const bool can_be_spared = settings_.elastic() || roster_.size() > settings_.min_nodes;
+  return can_be_spared || supervise::is_loss(why) ? Reach::kNode : Reach::kJob;
+}
+
+void Coordinator::take_account(Link link, supervise::NodeResult account) {
+  auto& stops = account.interruptions;
+  // The widest counts: a request to end the job holds, even if its node was killed after it.
+  Reach reach = Reach::kAttempt;
+  for (const auto& why : stops) reach = std::max(reach, reach_of(link, why));
+
+  // A node that had finished takes no ranks with it, so the others may run on without it.
+  const bool disturbs_others = reach != Reach::kNode || awaited_.contains(link);
+  if (phase_ == Phase::kRunning && !stops.empty() && disturbs_others) stop_ranks_for(stops.front());
+  if (reach == Reach::kNode) return let_go(link, account);
+
+  for (auto& why : stops) {
+    if (supervise::concerns_one_node(why))
+      why.message = sformat("{}: {}", roster_.name(link), why.message);
+  }
+  if (phase_ == Phase::kRunning) {
+    results_.push_back(std::move(account));
+  } else if (reach == Reach::kJob) {
+    end(supervise::judge({account}, {}, record_.ledger));
+  }
+}
+
+void Coordinator::on(Link link, const Finished& finished) {
+  if (phase_ != Phase::kRunning || finished.result.attempt != attempt_) return;
+  if (!awaited_.contains(link)) return;
+  take_account(link, finished.result);
+  awaited_.erase(link);
 }
 
 void Coordinator::on(Link link, const Trouble& trouble) {
-  const Interruption why = interruption_of(link, trouble);
   if (ended()) return;
-  if (why.cause == Cause::kRestartRequest) {
-    if (phase_ == Phase::kRunning) interrupt(why);
-  } else if (leaves_alone(link, why)) {
-    let_go(link, {.attempt = attempt_, .interruptions = {why}}, why);
-  } else {
-    stop_job(link, why);
-  }
+  take_account(link, {.attempt = attempt_, .interruptions = {interruption_of(link, trouble)}});
 }
 
 void Coordinator::on(Link link, const Leave& leave) {
   const Interruption why = interruption_of(link, leave.trouble);
-  // A node that cannot start, or a spare whose own time is up, may still be replaced.
-  const bool is_stop = why.cause == Cause::kStopRequest ||
-                       (why.cause == Cause::kSignal && !supervise::is_loss(why)) ||
-                       (why.cause == Cause::kTimeout && roster_.find(link)->ticket);
-  if (is_stop && !ended() && !leaves_alone(link, why)) stop_job(link, why);
+  if (!may_be_replaced(why) && reach_of(link, why) == Reach::kJob) on(link, leave.trouble);
   part(link, why.exit_code, why.message.empty() ? "left" : sformat("left: {}", why.message));
   effects_.hang_up(link);
 }
@@ -48,25 +82,21 @@ Interruption Coordinator::interruption_of(Link link, const Trouble& trouble) {
           .time = effects_.wall_time()};
 }
 
-void Coordinator::let_go(Link link, const supervise::NodeResult& result, const Interruption& why) {
-  const auto own = supervise::judge({result}, settings_.restarts, record_.ledger);
+// The node gets a verdict of its own, and to the others it is lost.
+void Coordinator::let_go(Link link, const supervise::NodeResult& account) {
+  const auto& stops = account.interruptions;
+  const auto why = std::find_if(stops.begin(), stops.end(), [&](const Interruption& one) {
+    return reach_of(link, one) == Reach::kNode;
+  });
+  const auto own = supervise::judge({account}, settings_.restarts, record_.ledger);
   dismiss(link, Judged{rpc::pack(own)});
-  part(link, own.exit_code, sformat("left: {}", why.message));
-}
-
-void Coordinator::stop_job(Link link, Interruption why) {
-  if (supervise::concerns_one_node(why))
-    why.message = sformat("{}: {}", roster_.name(link), why.message);
-  const supervise::NodeResult result{.attempt = attempt_, .interruptions = {why}};
-  if (phase_ != Phase::kRunning) return end(supervise::judge({result}, {}, record_.ledger));
-  results_.push_back(result);
-  stop_ranks_for(why);
+  part(link, own.exit_code, sformat("left: {}", why->message));
 }
 
 void Coordinator::part(Link link, int exit_code, const std::string& what) {
   const Node node = *roster_.find(link);
   const Dismissal loss{exit_code, sformat("{} {}", roster_.name(link), what)};
-  const bool was_host = !settings_.uses_etcd() && link == roster_.own();
+  const bool was_host = is_host(link);
   const bool was_awaited = awaited_.erase(link) > 0;
   const bool had_enough = roster_.size() >= settings_.min_nodes;
   roster_.remove(link);

@@ -91,28 +91,6 @@ void Coordinator::stop_ranks_for(const supervise::Interruption& why) {
   if (!stop_at_) stop_at_ = now_ + (why.cause == Cause::kSignal ? settings_.signal_skew : 0s);
 }
 
-void Coordinator::on(Link link, const Finished& finished) {
-  if (phase_ != Phase::kRunning || !awaited_.contains(link)) return;
-  auto result = finished.result;
-  if (result.attempt != attempt_) return;
-  const auto& causes = result.interruptions;
-  if (!causes.empty()) stop_ranks_for(causes.front());
-  // A request to end the job holds, even if its node was killed while it stopped its ranks.
-  const auto ends_job = [&](const auto& cause) {
-    return cause.cause == Cause::kStopRequest ||
-           (supervise::concerns_one_node(cause) && !leaves_alone(link, cause));
-  };
-  const auto trouble = std::find_if(causes.begin(), causes.end(), supervise::concerns_one_node);
-  if (trouble != causes.end() && std::none_of(causes.begin(), causes.end(), ends_job))
-    return let_go(link, result, *trouble);
-  for (auto& cause : result.interruptions) {
-    if (supervise::concerns_one_node(cause))
-      cause.message = sformat("{}: {}", roster_.name(link), cause.message);
-  }
-  awaited_.erase(link);
-  results_.push_back(std::move(result));
-}
-
 void Coordinator::judge() {
   auto verdict = supervise::judge(results_, settings_.restarts, record_.ledger);
   verdict.attempt = attempt_;
