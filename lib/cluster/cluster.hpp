@@ -1,3 +1,13 @@
+// lib/cluster decides who is in the job. The agent sees only a Cluster. docs/protocol.md explains
+// the words, the messages and the invariants.
+//
+// A job of one node meets nobody (single_node.hpp). Otherwise each launcher has a Member
+// (member.hpp), and one also runs the Coordinator (coordinator/). Both are pure state machines,
+// which exchange the messages of protocol/. multi_node.cpp joins the Member to sockets, the clock
+// and the agent, and coordinator/server.hpp does the same for the Coordinator. An Election finds
+// out which launcher coordinates: by an endpoint or a file (election/), or through etcd (etcd/).
+// settings.hpp reads the options for all of these.
+
 #pragma once
 
 #include <functional>

@@ -155,7 +155,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     lateness_timer_.cancel();
     if (world.launcher == 0 && settings_.store == job::StoreHost::kLauncher) {
       const auto problem = too_few_descriptors(world.world_size + world.launchers, "connection");
-      if (problem) log::say_line(*problem);
+      if (problem) log::warn("{}", *problem);
     }
     const job::Membership membership = membership_in(world, settings_, context_.spec.rendezvous);
     queue_.push([this, membership] { events_.on_world(membership); });
@@ -191,7 +191,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     Prepared outcome{.serial = request.serial};
     if (request.serves_store) open_store(outcome);
     if (token_.empty() && !request.fetch.empty() && !std::exchange(warned_of_payloads_, true)) {
-      log::say(
+      log::warn(
           "the first node has payload {} and this one has not: without a token, no payload "
           "crosses the network",
           request.fetch.front().name);

@@ -14,7 +14,7 @@ namespace {
 void warn(const std::vector<std::string>& warnings) {
   static bool warned = false;
   if (std::exchange(warned, true)) return;
-  for (const auto& warning : warnings) log::say_line(warning);
+  for (const auto& warning : warnings) log::warn("{}", warning);
 }
 
 Settings read_and_warn(const job::JobSpec& spec) {

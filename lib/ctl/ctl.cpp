@@ -71,7 +71,7 @@ std::vector<Job> find_jobs() {
           socket ? Remote(std::move(socket)).ask({.kind = Kind::kAbout}, 5s) : std::nullopt;
       if (body) jobs.push_back({rpc::unpack<About>(*body), name});
     } catch (const Error& error) {
-      log::say("skipping one job: {}", error.what());
+      log::warn("skipping one job: {}", error.what());
     }
   }
   std::sort(jobs.begin(), jobs.end(),

@@ -1,3 +1,10 @@
+// lib/ctl lets a user look into a running job, and steer it.
+//
+// `launch ctl` runs ctl.cpp, which finds this user's jobs (socket.hpp), puts a Question to one
+// (messages.hpp) and prints the answer (render.hpp). In the job, server.hpp takes the question, and
+// responder.hpp answers it, asking the other nodes through the Cluster. lib/hang asks other nodes
+// in the same way. liveness.hpp is the HTTP port that an orchestrator probes.
+
 #pragma once
 
 #include "job/ctl_request.hpp"

@@ -1,3 +1,12 @@
+// lib/rpc carries requests and replies between launchers, and from `launch ctl` to a launcher. Once
+// a Connection is open both ends are alike: each may call the other, also from a handler and to any
+// depth, because waiting holds no thread. A Service names the methods that an end answers.
+//
+// A connection opens with a greeting, and with TLS if there is a token (handshake.hpp). Messages
+// then travel as frames (frame.hpp), whose bodies are bytes or packed values (wire.hpp). The loop
+// does all the reading. Any thread may send (channel.hpp), and slow handlers and long messages are
+// the work of a few threads (pool.hpp). protocol_splitter.hpp lets the store share the port.
+
 #pragma once
 
 #include <cstdint>
@@ -13,8 +22,6 @@
 #include "rpc/pool.hpp"
 #include "rpc/result.hpp"
 
-/// Requests and replies between launchers. Once a connection is open both ends are alike: each may
-/// call the other, also from a handler and to any depth, because waiting holds no thread.
 namespace launch::rpc {
 
 class Channel;

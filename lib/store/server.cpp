@@ -131,7 +131,7 @@ class Server::Impl {
 
   // PyTorch's own server has none of these limits.
   void say_once(const std::string& problem) {
-    if (said_.insert(problem).second) log::say("{}; use --store rank0", problem);
+    if (said_.insert(problem).second) log::warn("{}; use --store rank0", problem);
   }
 
   void write(ClientId id) {

@@ -1,3 +1,9 @@
+// lib/store serves PyTorch's TCPStore, through which ranks find each other.
+//
+// The protocol is PyTorch's, so nothing here may change it. protocol.hpp cuts a client's bytes into
+// requests, and table.hpp answers them from the keys, the queues and the clients that wait. Both
+// are pure. The Server joins them to sockets, on the loop and without a thread.
+
 #pragma once
 
 #include <memory>

@@ -86,7 +86,7 @@ void CoordinatorServer::drop_old_strangers() {
 void CoordinatorServer::close(Link link, const rpc::Closure& closure) {
   constexpr int kMismatchesShown = 3;
   if (closure.kind == rpc::Closure::Kind::kMismatch && ++mismatches_ <= kMismatchesShown) {
-    log::say("refused a launcher at {}: {}", lines_.at(link).far_address, closure.why);
+    log::warn("refused a launcher at {}: {}", lines_.at(link).far_address, closure.why);
   }
   strangers_.erase(link);
   lines_.erase(link);
