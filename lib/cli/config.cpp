@@ -139,11 +139,11 @@ const Option* option_for(const std::string& bare_key) {
 
 // The values as they would be written on the command line.
 std::vector<std::string> spell(const Option& option, Entry entry, const std::string& origin) {
-  const bool by_rank = option.value == "STREAMS";
+  const bool by_rank = option.kind == Kind::kStreams;
   if (entry.shape == Entry::Shape::kObject) {
     if (!option.takes_object()) {
       throw usage_error("{}: expected {}, not an object", origin,
-                        option.value.empty() ? "true or false" : option.value);
+                        option.kind == Kind::kSwitch ? "true or false" : option.value);
     }
     for (std::size_t i = 0; i < entry.values.size(); ++i) {
       entry.values[i].insert(0, entry.names[i] + (by_rank ? ":" : "="));
@@ -154,15 +154,14 @@ std::vector<std::string> spell(const Option& option, Entry entry, const std::str
     throw usage_error("{}: expected {}, not {}", origin, option.value, entry.values[0]);
   }
   // 8.0 is what a program that has only floats writes for 8, but a name may end like that too.
-  const std::set<std::string_view> texts{"NAME", "ID", "FILE", "DIR", "WORDS", "TEXT", "COMMAND"};
   for (auto& value : entry.values) {
-    if (!value.ends_with(".0") || texts.contains(option.value)) continue;
+    if (!value.ends_with(".0") || option.takes_free_text()) continue;
     if (parse_integer(value.substr(0, value.size() - 2))) value.resize(value.size() - 2);
   }
   const bool several = entry.shape == Entry::Shape::kList || entry.shape == Entry::Shape::kObject;
   if (option.arity() == Arity::kRepeated || !several) return entry.values;
   if (!option.takes_list()) throw usage_error("{}: expected one value, not a list", origin);
-  if (option.value == "WORDS") {
+  if (option.kind == Kind::kWords) {
     for (auto& word : entry.values) word = replace_all(word, ",", ",,");
   }
   return {join(entry.values, ",")};

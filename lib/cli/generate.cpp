@@ -54,10 +54,6 @@ std::vector<std::string> long_names(const Option& option) {
   return names;
 }
 
-bool takes_path(const Option& option) {
-  return option.value == "FILE" || option.value == "DIR";
-}
-
 std::string wrap(std::string_view text, std::size_t indent) {
   constexpr std::size_t kWidth = 79;
   std::string lines;
@@ -190,8 +186,8 @@ std::string zsh() {
   for (const auto& option : options()) {
     std::string value;
     if (option.arity() == Arity::kValue || option.arity() == Arity::kRepeated) {
-      value =
-          takes_path(option) ? ":path:_files" : sformat(":value:({})", join(option.choices(), " "));
+      value = option.kind == Kind::kPath ? ":path:_files"
+                                         : sformat(":value:({})", join(option.choices(), " "));
     }
     for (const auto& name : long_names(option)) {
       text +=
@@ -209,7 +205,8 @@ std::string fish() {
     text += sformat("complete -c launch -l {}", join(long_names(option), " -l "));
     if (option.letter != 0) text += sformat(" -s {}", option.letter);
     if (option.arity() == Arity::kValue || option.arity() == Arity::kRepeated) {
-      text += takes_path(option) ? " -r" : sformat(" -x -a '{}'", join(option.choices(), " "));
+      text +=
+          option.kind == Kind::kPath ? " -r" : sformat(" -x -a '{}'", join(option.choices(), " "));
     }
     text += sformat(" -d '{}'\n", replace_all(option.help, "'", "\\'"));
   }

@@ -15,10 +15,10 @@ namespace {
 using Spec = job::JobSpec&;
 using Text = const std::string&;
 using enum Group;
+using enum Kind;
 using namespace value;
 
 constexpr unsigned kTorchrun = Option::kTorchrun;
-constexpr unsigned kRepeated = Option::kRepeated;
 constexpr unsigned kFlagOnly = Option::kFlagOnly;
 constexpr unsigned kNewer = Option::kNewer;
 constexpr unsigned kNoVariable = Option::kNoVariable;
@@ -30,182 +30,199 @@ std::optional<std::string> unless_empty(Text text) {
 
 // clang-format off
 constexpr Option kOptions[] = {
-  {"nproc-per-node", kCommon, "N|auto|gpu|cpu|xpu", "Ranks on this node. Default: 1.",
+  {"nproc-per-node", kCommon, kScalar, "N|auto|gpu|cpu|xpu", "Ranks on this node. Default: 1.",
    [](Spec s, Text t) { s.placement.nproc = rank_count(t); }, kTorchrun, 'n', "nproc"},
-  {"preload", kCommon, "MODULES", "Import libraries once, then fork the ranks.",
-   [](Spec s, Text t) { s.preload = preload(t); }, Option::kOptional},
-  {"max-restarts", kCommon, "N", "Restart a failed job up to N times. Default: 0.",
+  {"preload", kCommon, kSwitchOrList, "MODULES", "Import libraries once, then fork the ranks.",
+   [](Spec s, Text t) { s.preload = preload(t); }},
+  {"max-restarts", kCommon, kScalar, "N", "Restart a failed job up to N times. Default: 0.",
    [](Spec s, Text t) { s.supervision.restarts.max_restarts = integer(t, 0, INT_MAX); }, kTorchrun},
-  {"hang-timeout", kCommon, "D", "Find the rank that hangs after D without progress.",
+  {"hang-timeout", kCommon, kScalar, "D", "Find the rank that hangs after D without progress.",
    [](Spec s, Text t) { s.supervision.hang_timeout = positive_duration(t); }},
-  {"label", kCommon, "", "Prefix each console line with its rank.",
+  {"label", kCommon, kSwitch, "", "Prefix each console line with its rank.",
    [](Spec s, Text t) { s.output.label = boolean(t); }},
-  {"log-dir", kCommon, "DIR", "Where --tee and --redirects keep logs.",
+  {"log-dir", kCommon, kPath, "DIR", "Where --tee and --redirects keep logs.",
    [](Spec s, Text t) { s.output.log_dir = unless_empty(t); }, kTorchrun},
-  {"config", kCommon, "FILE", "Read options and the command from a JSON file.", nullptr, kFlagOnly},
-  {"dry-run", kCommon, "", "Print the plan and start nothing.",
+  {"config", kCommon, kPath, "FILE",
+   "Read options and the command from a JSON file.", nullptr, kFlagOnly},
+  {"dry-run", kCommon, kSwitch, "", "Print the plan and start nothing.",
    [](Spec s, Text t) { s.dry_run = boolean(t); }},
 
-  {"module", kProgram, "", "The program is a module, as with python -m.",
+  {"module", kProgram, kSwitch, "", "The program is a module, as with python -m.",
    [](Spec s, Text t) { s.program.module = boolean(t); }, kTorchrun, 'm'},
-  {"no-python", kProgram, "", "Run the program directly, whatever it is.",
+  {"no-python", kProgram, kSwitch, "", "Run the program directly, whatever it is.",
    [](Spec s, Text t) { s.program.no_python = boolean(t); }, kTorchrun},
-  {"run-path", kProgram, "", "Run the program as a Python script, whatever it is.",
+  {"run-path", kProgram, kSwitch, "", "Run the program as a Python script, whatever it is.",
    [](Spec s, Text t) { s.program.run_path = boolean(t); }, kTorchrun},
-  {"python", kProgram, "FILE",
+  {"python", kProgram, kPath, "FILE",
    "The interpreter. Default: PYTHON_EXEC, else the one installed beside launch, else python3 or python on PATH.",
    [](Spec s, Text t) { s.program.python = filled(t); }},
-  {"env", kProgram, "NAME=VALUE", "Set a variable in each rank; ${rank} and ${local_rank} expand.",
-   [](Spec s, Text t) { s.env.push_back(assignment(t)); }, kRepeated},
-  {"role", kProgram, "NAME", "ROLE_NAME, and the prefix under --tee. Default: default.",
+  {"env", kProgram, kAssignment, "NAME=VALUE",
+   "Set a variable in each rank; ${rank} and ${local_rank} expand.",
+   [](Spec s, Text t) { s.env.push_back(assignment(t)); }},
+  {"role", kProgram, kText, "NAME", "ROLE_NAME, and the prefix under --tee. Default: default.",
    [](Spec s, Text t) { s.role = t; }, kTorchrun},
-  {"payload", kProgram, "NAME=FILE",
+  {"payload", kProgram, kAssignment, "NAME=FILE",
    "Read FILE (- is standard input) once; ranks find it at LAUNCH_PAYLOAD_<NAME>.",
-   [](Spec s, Text t) { s.payloads.sources.push_back(payload(t)); }, kRepeated},
-  {"payload-via", kProgram, "memfd|file", "Where payloads are kept. Default: memfd.",
+   [](Spec s, Text t) { s.payloads.sources.push_back(payload(t)); }},
+  {"payload-via", kProgram, kScalar, "memfd|file", "Where payloads are kept. Default: memfd.",
    [](Spec s, Text t) { s.payloads.via_file = choice(t, {"memfd", "file"}) == 1; }},
 
-  {"threads", kPlacement, "N|auto", "Threads for each rank. Default: its share of the cores.",
+  {"threads", kPlacement, kScalar, "N|auto",
+   "Threads for each rank. Default: its share of the cores.",
    [](Spec s, Text t) { s.placement.threads = integer_or("auto", t, 1, 65536); }},
-  {"bind", kPlacement, "auto|none|core|l3|numa|socket", "CPU affinity. Default: auto.",
+  {"bind", kPlacement, kScalar, "auto|none|core|l3|numa|socket", "CPU affinity. Default: auto.",
    [](Spec s, Text t) {
      s.placement.bind = job::Bind{choice(t, {"auto", "none", "core", "l3", "numa", "socket"})};
    }},
-  {"numa-binding", kPlacement, "node|socket|exclusive|core-complex",
+  {"numa-binding", kPlacement, kScalar, "node|socket|exclusive|core-complex",
    "Bind each rank near its GPU, as torchrun does.",
    [](Spec s, Text t) {
      s.placement.numa_binding = job::NumaBinding{choice(t, {"node", "socket", "exclusive", "core-complex"})};
    }, kTorchrun | kNoVariable},
-  {"gpus", kPlacement, "LIST", "The GPUs to use, among those visible.",
+  {"gpus", kPlacement, kList, "LIST", "The GPUs to use, among those visible.",
    [](Spec s, Text t) { s.placement.gpus = filled(t); }},
-  {"gpus-per-rank", kPlacement, "K", "Show each rank only its own K GPUs.",
+  {"gpus-per-rank", kPlacement, kScalar, "K", "Show each rank only its own K GPUs.",
    [](Spec s, Text t) { s.placement.gpus_per_rank = integer(t, 1, 1024); }},
-  {"virtual-local-rank", kPlacement, "", "Show each rank one GPU, and give it LOCAL_RANK=0.",
+  {"virtual-local-rank", kPlacement, kSwitch, "",
+   "Show each rank one GPU, and give it LOCAL_RANK=0.",
    [](Spec s, Text t) { s.placement.virtual_local_rank = boolean(t); }, kTorchrun},
-  {"topology", kPlacement, "FILE", "With --dry-run: plan for the machine in an lstopo XML file.",
+  {"topology", kPlacement, kPath, "FILE",
+   "With --dry-run: plan for the machine in an lstopo XML file.",
    [](Spec s, Text t) { s.placement.topology_file = filled(t); }},
-  {"json", kPlacement, "", "With --dry-run: print the plan as JSON.",
+  {"json", kPlacement, kSwitch, "", "With --dry-run: print the plan as JSON.",
    [](Spec s, Text t) { s.json = boolean(t); }},
 
-  {"timeout", kFailures, "D", "Limit on the whole job.",
+  {"timeout", kFailures, kScalar, "D", "Limit on the whole job.",
    [](Spec s, Text t) { s.supervision.timeout = positive_duration(t); }},
-  {"startup-timeout", kFailures, "D",
+  {"startup-timeout", kFailures, kScalar, "D",
    "With --hang-timeout: the allowance for start-up. Default: that limit, and at least 30s.",
    [](Spec s, Text t) { s.supervision.startup_timeout = positive_duration(t); }},
-  {"exit-timeout", kFailures, "D", "Limit on the other ranks once one has exited 0.",
+  {"exit-timeout", kFailures, kScalar, "D", "Limit on the other ranks once one has exited 0.",
    [](Spec s, Text t) { s.supervision.exit_timeout = positive_duration(t); }},
-  {"shutdown-timeout", kFailures, "D", "Grace between the signal to stop and SIGKILL. Default: 30s.",
+  {"shutdown-timeout", kFailures, kScalar, "D",
+   "Grace between the signal to stop and SIGKILL. Default: 30s.",
    [](Spec s, Text t) { s.supervision.shutdown_timeout = duration(t); }, kTorchrun},
-  {"linger", kFailures, "D",
+  {"linger", kFailures, kScalar, "D",
    "How long ranks that outlive a peer, and helpers that ranks leave, may take to finish. Default: 10s.",
    [](Spec s, Text t) { s.supervision.linger = duration(t); }, kNewer},
-  {"monitor-interval", kFailures, "D",
+  {"monitor-interval", kFailures, kScalar, "D",
    "The least time between a rank's failure and the signal to the others. Default: 100ms.",
    [](Spec s, Text t) { s.supervision.monitor_interval = duration(t); }, kTorchrun},
-  {"blame-timeout", kFailures, "D",
+  {"blame-timeout", kFailures, kScalar, "D",
    "When a rank only says that it lost a peer, how long the peer has to say why. Default: 10s.",
    [](Spec s, Text t) { s.supervision.blame_timeout = duration(t); }},
-  {"no-restart-on", kFailures, "CODES", "Exit statuses that end the job at once, as in 2,64-78.",
+  {"no-restart-on", kFailures, kList, "CODES",
+   "Exit statuses that end the job at once, as in 2,64-78.",
    [](Spec s, Text t) { s.supervision.restarts.no_restart_on = integers(t, 1, 255); }},
-  {"signals-to-handle", kFailures, "SIGNALS",
+  {"signals-to-handle", kFailures, kList, "SIGNALS",
    "Signals that are passed on and stop the job. Default: SIGTERM, SIGINT, SIGHUP and SIGQUIT.",
    [](Spec s, Text t) {
      s.supervision.stop_signals = signals(t, s.warnings);
      s.supervision.signals_to_handle = t;
    }, kTorchrun},
-  {"health-check", kFailures, "COMMAND", "A shell command that must pass on each node before each attempt.",
+  {"health-check", kFailures, kText, "COMMAND",
+   "A shell command that must pass on each node before each attempt.",
    [](Spec s, Text t) { s.supervision.health_check = filled(t); }},
 
-  {"tee", kOutput, "STREAMS",
+  {"tee", kOutput, kStreams, "STREAMS",
    "Copy to log files, and prefix on the console: 1 is stdout, 2 stderr, 3 both; 0:1,2:3 goes by rank.",
    [](Spec s, Text t) { s.output.tee = streams(t); }, kTorchrun, 't'},
-  {"redirects", kOutput, "STREAMS", "Write to log files instead of the console; values as for --tee.",
+  {"redirects", kOutput, kStreams, "STREAMS",
+   "Write to log files instead of the console; values as for --tee.",
    [](Spec s, Text t) { s.output.redirects = streams(t); }, kTorchrun, 'r'},
-  {"local-ranks-filter", kOutput, "RANKS", "Show only these local ranks on the console.",
+  {"local-ranks-filter", kOutput, kList, "RANKS", "Show only these local ranks on the console.",
    [](Spec s, Text t) {
      if (!t.empty()) s.output.local_ranks_filter = integers(t, -1, job::kMaxRanksPerNode - 1);
    }, kTorchrun},
-  {"duplicate-stdout-filters", kOutput, "WORDS",
+  {"duplicate-stdout-filters", kOutput, kWords, "WORDS",
    "Copy --tee lines that hold one of these to filtered_stdout.log.",
    [](Spec s, Text t) { s.output.stdout_filters = filters(t); }, kTorchrun},
-  {"duplicate-stderr-filters", kOutput, "WORDS", "The same for filtered_stderr.log.",
+  {"duplicate-stderr-filters", kOutput, kWords, "WORDS", "The same for filtered_stderr.log.",
    [](Spec s, Text t) { s.output.stderr_filters = filters(t); }, kTorchrun},
-  {"log-line-prefix-template", kOutput, "TEXT",
+  {"log-line-prefix-template", kOutput, kText, "TEXT",
    "The prefix under --tee or --label; ${role_name}, ${local_rank}, ${rank} and ${hostname} expand.",
    [](Spec s, Text t) { s.output.prefix_template = unless_empty(t); }},
-  {"stdin", kOutput, "RANK|none", "The rank that reads standard input; no filter hides one that you name. Default: 0.",
+  {"stdin", kOutput, kScalar, "RANK|none",
+   "The rank that reads standard input; no filter hides one that you name. Default: 0.",
    [](Spec s, Text t) {
      s.output.stdin_rank = integer_or("none", t, 0, INT_MAX);
      s.output.stdin_chosen = true;
    }},
 
-  {"nnodes", kNodes, "N|MIN:MAX", "Nodes in the job; a range makes it elastic. Default: 1.",
+  {"nnodes", kNodes, kScalar, "N|MIN:MAX",
+   "Nodes in the job; a range makes it elastic. Default: 1.",
    [](Spec s, Text t) { std::tie(s.rendezvous.min_nodes, s.rendezvous.max_nodes) = node_range(t); },
    kTorchrun},
-  {"standalone", kNodes, "", "One node on a free port, whatever the other options or the scheduler say.",
+  {"standalone", kNodes, kSwitch, "",
+   "One node on a free port, whatever the other options or the scheduler say.",
    [](Spec s, Text t) { s.rendezvous.standalone = boolean(t); }, kTorchrun},
-  {"node-rank", kNodes, "N", "This node's index, for the static backend.",
+  {"node-rank", kNodes, kScalar, "N", "This node's index, for the static backend.",
    [](Spec s, Text t) { s.rendezvous.node_rank = integer(t, 0, job::kMaxNodes - 1); }, kTorchrun},
-  {"master-addr", kNodes, "HOST", "The address of node 0, for the static backend.",
+  {"master-addr", kNodes, kScalar, "HOST", "The address of node 0, for the static backend.",
    [](Spec s, Text t) { s.rendezvous.master_addr = unless_empty(t); }, kTorchrun},
-  {"master-port", kNodes, "PORT", "Its port. Default: 29500, or a free one on a single node.",
+  {"master-port", kNodes, kScalar, "PORT",
+   "Its port. Default: 29500, or a free one on a single node.",
    [](Spec s, Text t) { s.rendezvous.master_port = integer(t, 0, 65535); }, kTorchrun},
-  {"rdzv-backend", kNodes, "static|c10d|etcd|etcd-v2", "How nodes find each other. Default: static.",
+  {"rdzv-backend", kNodes, kScalar, "static|c10d|etcd|etcd-v2",
+   "How nodes find each other. Default: static.",
    [](Spec s, Text t) { s.rendezvous.backend = job::Backend{choice(t, {"static", "c10d", "etcd", "etcd-v2"})}; },
    kTorchrun},
-  {"rdzv-endpoint", kNodes, "HOST:PORT", "Where they meet; for etcd, a list.",
+  {"rdzv-endpoint", kNodes, kList, "HOST:PORT", "Where they meet; for etcd, a list.",
    [](Spec s, Text t) { s.rendezvous.endpoint = unless_empty(t); }, kTorchrun},
-  {"rdzv-id", kNodes, "ID", "The job's name, the same on all its nodes.",
+  {"rdzv-id", kNodes, kText, "ID", "The job's name, the same on all its nodes.",
    [](Spec s, Text t) { s.rendezvous.run_id = unless_empty(t); }, kTorchrun},
-  {"rdzv-conf", kNodes, "KEY=VALUE,...", "Time limits and settings of the backend.",
+  {"rdzv-conf", kNodes, kPairs, "KEY=VALUE,...", "Time limits and settings of the backend.",
    [](Spec s, Text t) { s.rendezvous.conf = rendezvous_conf(t); }, kTorchrun},
-  {"local-addr", kNodes, "HOST", "The address at which other nodes reach this one.",
+  {"local-addr", kNodes, kScalar, "HOST", "The address at which other nodes reach this one.",
    [](Spec s, Text t) { s.rendezvous.local_addr = unless_empty(t); }, kTorchrun},
-  {"token-file", kNodes, "FILE", "A secret by which launchers know each other; or set LAUNCH_TOKEN.",
+  {"token-file", kNodes, kPath, "FILE",
+   "A secret by which launchers know each other; or set LAUNCH_TOKEN.",
    [](Spec s, Text t) { s.rendezvous.token_file = filled(t); }},
-  {"store", kNodes, "launcher|rank0", "Who serves MASTER_PORT. Default: launcher.",
+  {"store", kNodes, kScalar, "launcher|rank0", "Who serves MASTER_PORT. Default: launcher.",
    [](Spec s, Text t) { s.rendezvous.store = job::StoreHost{choice(t, {"launcher", "rank0"})}; }},
 
-  {"report", kReports, "FILE", "Write the outcome as JSON.",
+  {"report", kReports, kPath, "FILE", "Write the outcome as JSON.",
    [](Spec s, Text t) { s.report_file = filled(t); }},
-  {"junit", kReports, "FILE", "Write the outcome as JUnit XML.",
+  {"junit", kReports, kPath, "FILE", "Write the outcome as JUnit XML.",
    [](Spec s, Text t) { s.junit_file = filled(t); }},
-  {"event-log-handler", kReports, "null|console",
+  {"event-log-handler", kReports, kScalar, "null|console",
    "With console, say when each rank starts and ends.",
    [](Spec s, Text t) {
      s.log_events = t != "dynamic_rendezvous" && choice(t, {"null", "console"}) == 1;
    }, kTorchrun},
-  {"pass-fd", kReports, "FD", "Keep this descriptor open in every rank.",
-   [](Spec s, Text t) { s.passed_fds.push_back(integer(t, 3, INT_MAX)); }, kRepeated | kFlagOnly},
-  {"parent-fd", kReports, "FD",
+  {"pass-fd", kReports, kDescriptor, "FD", "Keep this descriptor open in every rank.",
+   [](Spec s, Text t) { s.passed_fds.push_back(integer(t, 3, INT_MAX)); }, kFlagOnly},
+  {"parent-fd", kReports, kScalar, "FD",
    "A socket that gets each attempt's pids as a JSON line. The job is killed when its other end closes.",
    [](Spec s, Text t) { s.parent_fd = integer(t, 3, INT_MAX); }, kFlagOnly},
 
-  {"start-method", kOther, "spawn|fork|forkserver",
+  {"start-method", kOther, kScalar, "spawn|fork|forkserver",
    "For torchrun's sake: each gives a rank a process of its own, as launch always does.",
    [](Spec, Text t) { choice(t, {"spawn", "fork", "forkserver"}); }, kTorchrun},
-  {"logs-specs", kOther, "NAME", "For torchrun's sake: logs always have the default layout.",
+  {"logs-specs", kOther, kText, "NAME", "For torchrun's sake: logs always have the default layout.",
    [](Spec s, Text t) {
      if (t == "default") return;
      s.warnings.push_back(sformat("--logs-specs {} has no effect, since launch runs no Python plug-in; "
                                   "logs have the default layout", t));
    }, kTorchrun | kNoVariable},
-  {"exit-barrier-timeout", kOther, "D", "For torchrun's sake: a node that has finished always stays for the job's outcome.",
+  {"exit-barrier-timeout", kOther, kScalar, "D",
+   "For torchrun's sake: a node that has finished always stays for the job's outcome.",
    [](Spec, Text t) { duration(t); }, kNewer},
-  {"print-completion", kOther, "bash|zsh|fish", "For torchrun's sake: the same as --generate.", nullptr, kFlagOnly | kNewer},
-  {"generate", kOther, "bash|zsh|fish|man|schema|markdown",
+  {"print-completion", kOther, kScalar, "bash|zsh|fish",
+   "For torchrun's sake: the same as --generate.", nullptr, kFlagOnly | kNewer},
+  {"generate", kOther, kScalar, "bash|zsh|fish|man|schema|markdown",
    "Print completions, the man page, the job files' schema or the table of options.", nullptr, kFlagOnly},
-  {"version", kOther, "", "Print the version.", nullptr, kFlagOnly},
-  {"help", kOther, "", "Print this help.", nullptr, kTorchrun | kFlagOnly, 'h'},
+  {"version", kOther, kSwitch, "", "Print the version.", nullptr, kFlagOnly},
+  {"help", kOther, kSwitch, "", "Print this help.", nullptr, kTorchrun | kFlagOnly, 'h'},
 };
 // clang-format on
 
 }  // namespace
 
 Arity Option::arity() const {
-  if (value.empty()) return Arity::kSwitch;
-  if (has(kRepeated)) return Arity::kRepeated;
-  return has(kOptional) ? Arity::kOptional : Arity::kValue;
+  if (kind == kSwitch) return Arity::kSwitch;
+  if (kind == kSwitchOrList) return Arity::kOptional;
+  return kind == kAssignment || kind == kDescriptor ? Arity::kRepeated : Arity::kValue;
 }
 
 std::vector<std::string> Option::choices() const {
@@ -215,12 +232,16 @@ std::vector<std::string> Option::choices() const {
 }
 
 bool Option::takes_list() const {
-  return value.ends_with('S') || value.ends_with("...") || value == "LIST" ||
-         name == "rdzv-endpoint";
+  return kind == kList || kind == kWords || kind == kStreams || kind == kPairs ||
+         kind == kSwitchOrList;
 }
 
 bool Option::takes_object() const {
-  return value == "STREAMS" || contains(value, "=");
+  return kind == kStreams || kind == kPairs || kind == kAssignment;
+}
+
+bool Option::takes_free_text() const {
+  return kind == kText || kind == kPath || kind == kWords;
 }
 
 std::span<const Option> options() {

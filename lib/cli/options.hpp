@@ -11,6 +11,21 @@ namespace launch::cli {
 
 enum class Group { kCommon, kProgram, kPlacement, kFailures, kOutput, kNodes, kReports, kOther };
 
+/// What an option's value is, which decides how a command line and a job file may write it.
+enum class Kind {
+  kSwitch,        ///< on or off
+  kSwitchOrList,  ///< a switch that may have a list after "="
+  kScalar,        ///< a number, a duration, a host or a choice
+  kText,          ///< kept as it is written, even if it looks like a number
+  kPath,          ///< text in which a leading ~ is the home folder
+  kList,          ///< scalars between commas
+  kWords,         ///< texts between commas, in which ",," is a comma
+  kStreams,       ///< a number, or RANK:NUMBER between commas
+  kPairs,         ///< KEY=VALUE between commas
+  kAssignment,    ///< NAME=VALUE; the option may be repeated
+  kDescriptor,    ///< a file descriptor's number; the option may be repeated
+};
+
 enum class Arity {
   kSwitch,
   kValue,
@@ -22,8 +37,8 @@ enum class Arity {
 struct Option {
   std::string_view name;
   Group group = Group::kOther;
-  /// The placeholder. Lower-case words between bars are fixed choices; FILE and DIR are paths.
-  /// Empty for a switch.
+  Kind kind = Kind::kSwitch;
+  /// The placeholder in help, which a switch lacks. Lower-case words between bars are completed.
   std::string_view value;
   std::string_view help;
   /// Throws Error with what is wrong with the value. Null where `parse` itself acts on the option.
@@ -32,12 +47,10 @@ struct Option {
   char letter = 0;
   std::string_view alias;
 
-  static constexpr unsigned kTorchrun = 1;  ///< its prefixes win over those of our own options
-  static constexpr unsigned kRepeated = 2;
-  static constexpr unsigned kOptional = 4;
-  static constexpr unsigned kNoVariable = 8;  ///< has no PET_* form
-  static constexpr unsigned kFlagOnly = 16;   ///< neither a variable nor a key of a job file
-  static constexpr unsigned kNewer = 32;      ///< came after 0.1.0, whose prefixes it must not take
+  static constexpr unsigned kTorchrun = 1;    ///< its prefixes win over those of our own options
+  static constexpr unsigned kNoVariable = 2;  ///< has no PET_* form
+  static constexpr unsigned kFlagOnly = 4;    ///< neither a variable nor a key of a job file
+  static constexpr unsigned kNewer = 8;       ///< came after 0.1.0, whose prefixes it must not take
 
   bool has(unsigned trait) const { return (traits & trait) != 0; }
   Arity arity() const;
@@ -46,6 +59,8 @@ struct Option {
   bool takes_list() const;
   /// Whether a job file may give it as an object.
   bool takes_object() const;
+  /// Whether "8.0" in a job file is a name, and not a way to write 8.
+  bool takes_free_text() const;
 };
 
 std::span<const Option> options();

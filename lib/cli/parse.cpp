@@ -39,7 +39,7 @@ void expand_home(std::string& path, const Environment& env) {
 
 std::string with_home(const Setting& setting, const Environment& env) {
   std::string value = setting.value;
-  if (setting.option->value == "FILE" || setting.option->value == "DIR") expand_home(value, env);
+  if (setting.option->kind == Kind::kPath) expand_home(value, env);
   return value;
 }
 
