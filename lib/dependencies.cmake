@@ -14,7 +14,7 @@ endmacro()
 
 find_package(Threads REQUIRED)
 launch_require(Boost "libboost1.81-dev or later" libboost-devel 1.81 CONFIG)
-launch_require(CLI11 libcli11-dev cli11 CONFIG)
+launch_require(CLI11 libcli11-dev cli11 2.1 CONFIG)
 launch_require(nlohmann_json nlohmann-json3-dev nlohmann_json 3.11 CONFIG)
 launch_require(fmt libfmt-dev fmt CONFIG)
 launch_require(spdlog libspdlog-dev "'spdlog>=1.15'" CONFIG)

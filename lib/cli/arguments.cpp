@@ -1,110 +1,108 @@
+// CLI11 cuts the command line: it pairs options with values, takes "-mr3" apart, and stops at the
+// program. Two things make it cut where torchrun's argparse does.
+//
+// It knows neither prefixes nor underscores, so it is taught each option as this line spells it.
+// That is also cheap, where registering every option would slow each start.
+//
+// It has ideas of its own about some words: "--role=" has no value, "-5" is no option, and an
+// unknown option is skipped. So it reads a copy of the line in which all that is not an option's
+// name has a tag in front, which keeps CLI11 from looking into it.
 #include "cli/arguments.hpp"
 
-#include <optional>
+#include <CLI/CLI.hpp>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "cli/torchrun.hpp"
+#include "cli/option_words.hpp"
 
 namespace launch::cli {
 namespace {
 
-Error unknown_option(const std::string& word, const std::string& name) {
-  if (const auto advice = advice_on_foreign_option(name))
-    return usage_error("{} is another launcher's option; {}", shorten(word, 60), *advice);
-  const std::string hint = suggest_option(name, "--");
-  return usage_error("unknown option {}{}", shorten(word, 60),
-                     hint.empty() ? "; see launch --help" : hint);
-}
+constexpr char kAttachedTag = '=';  // before a value inside an option's word: "-r=3", "--role==x"
+constexpr char kWordTag = ':';      // before a word that names no option: ":8", ":train.py"
 
-const Option& resolve(const std::string& typed) {
-  const std::string name = replace_all(typed, "_", "-");
-  if (const Option* exact = find_option(name)) return *exact;
-  std::vector<const Option*> torchruns;
-  std::vector<const Option*> older;
-  std::vector<const Option*> all;
-  for (const auto& option : options()) {
-    if (name.empty() || !option.name.starts_with(name)) continue;
-    all.push_back(&option);
-    if (!option.has(Option::kNewer)) older.push_back(&option);
-    if (option.has(Option::kTorchrun)) torchruns.push_back(&option);
-  }
-  for (const auto* candidates : {&torchruns, &older, &all}) {
-    if (candidates->size() == 1) return *candidates->front();
-  }
-  if (all.empty()) throw unknown_option("--" + typed, typed);
-  std::vector<std::string> names;
-  for (const auto* option : all) names.push_back(sformat("--{}", option->name));
-  throw usage_error("--{} could be {}; spell it out", typed, join(names, " or "));
-}
-
-class Reader {
- public:
-  explicit Reader(const std::vector<std::string>& args) : args_(args) {}
-
-  Layer read() {
-    while (next_ < args_.size() && args_[next_].size() > 1 && args_[next_].starts_with('-')) {
-      const std::string& word = args_[next_++];
-      if (word == "--") break;
-      word.starts_with("--") ? read_long(word) : read_letters(word);
-    }
-    auto& command = layer_.command;
-    command.assign(args_.begin() + next_, args_.end());
-    // Commands written for torchrun put this here to keep it from reading the script's options.
-    if (command.size() > 1 && command[1] == "--") command.erase(command.begin() + 1);
-    return std::move(layer_);
-  }
-
- private:
-  void read_long(const std::string& word) {
-    const auto equals = word.find('=');
-    const std::string typed = word.substr(0, equals);
-    std::optional<std::string> attached;
-    if (equals != std::string::npos) attached = word.substr(equals + 1);
-    add(resolve(typed.substr(2)), typed, attached);
-  }
-
-  void read_letters(const std::string& word) {
-    for (std::size_t at = 1; at < word.size(); ++at) {
-      const Option* found = nullptr;
-      for (const auto& option : options()) {
-        if (option.letter != 0 && option.letter == word[at]) found = &option;
-      }
-      const std::string name = word.substr(1, word.find('=') - 1);
-      if (found == nullptr || find_option(replace_all(name, "_", "-")) != nullptr ||
-          advice_on_foreign_option(name)) {
-        throw unknown_option(word, name);
-      }
-      const std::string typed{'-', word[at]};
-      const std::string rest = word.substr(at + 1);
-      if (found->arity() != Arity::kSwitch && !rest.empty()) {
-        return add(*found, typed, rest.starts_with('=') ? rest.substr(1) : rest);
-      }
-      add(*found, typed, std::nullopt);
-    }
-  }
-
-  void add(const Option& option, const std::string& typed, std::optional<std::string> value) {
-    if (!value && (option.arity() == Arity::kSwitch || option.arity() == Arity::kOptional))
-      value = "1";
-    if (!value) {
-      if (next_ == args_.size() || args_[next_].starts_with("--")) {
-        throw usage_error("{} needs a value: {}", typed, option.value);
-      }
-      value = args_[next_++];
-    }
-    layer_.settings.push_back({&option, *value, typed});
-  }
-
-  const std::vector<std::string>& args_;
-  std::size_t next_ = 0;
-  Layer layer_;
+struct TaggedLine {
+  std::vector<std::string> words;
+  std::map<std::string, const Option*> spellings;
 };
+
+// Leaves out what can only be the program's arguments, which may be a megabyte.
+TaggedLine tag_line(const std::vector<std::string>& args) {
+  TaggedLine line;
+  bool may_be_value = false;
+  for (const std::string& word : args) {
+    const auto read = read_option_word(word);
+    if (!read && !may_be_value) break;
+    may_be_value = read.has_value();
+    if (!read) {
+      line.words.push_back(kWordTag + word);
+      continue;
+    }
+    for (const auto& [typed, option] : read->spellings) line.spellings.emplace(typed, option);
+    line.words.push_back(word);
+    if (read->value_at) line.words.back().insert(*read->value_at, 1, kAttachedTag);
+  }
+  return line;
+}
+
+// The word that `tagged` was made from.
+std::string untag_word(std::string tagged) {
+  const auto tag = tagged.starts_with(kWordTag) ? 0 : tagged.find(kAttachedTag);
+  if (tag != std::string::npos) tagged.erase(tag, 1);
+  return tagged;
+}
+
+bool needs_value(const Option& option) {
+  return option.arity() == Arity::kValue || option.arity() == Arity::kRepeated;
+}
+
+// What the user gave an option, from what CLI11 has found for it.
+std::string value_of(const Option& option, const std::string& typed, const std::string& found) {
+  if (found.starts_with(kAttachedTag)) {
+    const std::string value = found.substr(1);
+    const bool is_letter = !typed.starts_with("--");
+    return is_letter && value.starts_with('=') ? value.substr(1) : value;  // "-t=3" is "-t3"
+  }
+  if (!needs_value(option)) return "1";
+  std::string next_word = untag_word(found);
+  if (next_word.starts_with("--")) throw usage_error("{} needs a value: {}", typed, option.value);
+  return next_word;
+}
+
+// Adds the line's options to `settings`, in their order. Returns how many words they took.
+std::size_t read_options(TaggedLine line, std::vector<Setting>& settings) {
+  CLI::App app;
+  app.set_help_flag();  // --help is in our own table
+  app.prefix_command();
+  app.option_defaults()->configurable(false);  // or newer releases take "--t" and "-t" for one
+  for (const auto& spelling : line.spellings) {
+    const std::string& typed = spelling.first;
+    const Option* option = spelling.second;
+    CLI::Option* added = needs_value(*option) ? app.add_option(typed) : app.add_flag(typed);
+    added->trigger_on_parse()->each([&settings, &typed, option](const std::string& found) {
+      settings.push_back({option, value_of(*option, typed, found), typed});
+    });
+  }
+  // An option at the very end takes this for its value, and so gets our message for having none.
+  line.words.push_back(kWordTag + std::string("--"));
+  app.parse(std::vector<std::string>(line.words.rbegin(), line.words.rend()));
+  return line.words.size() - app.remaining_size();
+}
 
 }  // namespace
 
 Layer read_arguments(const std::vector<std::string>& args) {
-  return Reader(args).read();
+  Layer layer;
+  auto program = args.begin() + read_options(tag_line(args), layer.settings);
+  if (program == args.end()) return layer;
+  if (looks_like_option(*program)) throw bad_option_error(*program);
+  if (*program == "--") ++program;
+  auto& command = layer.command;
+  command.assign(program, args.end());
+  // Commands written for torchrun put this here to keep it from reading the script's options.
+  if (command.size() > 1 && command[1] == "--") command.erase(command.begin() + 1);
+  return layer;
 }
 
 Layer read_variables(const Environment& env) {
@@ -116,6 +114,9 @@ Layer read_variables(const Environment& env) {
   add(find_option("shutdown-timeout"), "TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   add(find_option("exit-barrier-timeout"), "TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
   add(find_option("log-line-prefix-template"), "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+  // Most jobs set none, and spelling out every option's variable costs more than all the parsing.
+  const auto first = env.lower_bound("PET_");
+  if (first == env.end() || !first->first.starts_with("PET_")) return layer;
   for (const auto& option : options()) {
     if (option.has(Option::kNoVariable | Option::kFlagOnly)) continue;
     add(&option, "PET_" + upper(replace_all(option.name, "-", "_")));
