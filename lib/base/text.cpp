@@ -2,6 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/algorithm/string/trim.hpp>
+#include <boost/locale/utf.hpp>
 #include <cctype>
 #include <charconv>
 
@@ -10,12 +16,10 @@
 namespace launch {
 namespace {
 
-bool is_continuation(char byte) {
-  return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
-}
+using Utf8 = boost::locale::utf::utf_traits<char>;
 
 std::size_t count_characters(std::string_view text) {
-  return text.size() - std::count_if(text.begin(), text.end(), is_continuation);
+  return std::count_if(text.begin(), text.end(), Utf8::is_lead);
 }
 
 // Edit distance where swapping two neighbours counts once, as it is one slip of the hand.
@@ -37,27 +41,20 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return cost[a.size()][b.size()];
 }
 
-// The length of the harmless character that starts `bytes`, or 0.
-std::size_t harmless_length(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return (lead >= 0x20 && lead != 0x7F) || lead == '\n' || lead == '\t' ? 1 : 0;
-  const std::size_t length = lead >= 0xF8   ? 0
-                             : lead >= 0xF0 ? 4
-                             : lead >= 0xE0 ? 3
-                             : lead >= 0xC0 ? 2
-                                            : 0;
-  if (length == 0 || bytes.size() < length) return 0;
-  char32_t code = lead & (0x7FU >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if (!is_continuation(bytes[i])) return 0;
-    code = code << 6 | (static_cast<unsigned char>(bytes[i]) & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0xA0, 0x800, 0x10000};  // U+80-9F are controls
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
+bool is_harmless(char32_t code) {
+  if (code == '\n' || code == '\t') return true;
+  const bool controls = code < 0x20 || (code >= 0x7F && code < 0xA0);
   const bool barred_from_xml = code == 0xFFFE || code == 0xFFFF;
   const bool reorders = (code >= 0x202A && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
-  const bool valid = code >= kSmallest.at(length) && code <= 0x10FFFF && !surrogate;
-  return valid && !barred_from_xml && !reorders ? length : 0;
+  return !controls && !barred_from_xml && !reorders;
+}
+
+// The length of the harmless character that starts `bytes`, or 0.
+std::size_t harmless_length(std::string_view bytes) {
+  const auto* end = bytes.begin();
+  const auto code = Utf8::decode(end, bytes.end());
+  return boost::locale::utf::is_valid_codepoint(code) && is_harmless(code) ? end - bytes.begin()
+                                                                           : 0;
 }
 
 std::size_t colour_length(std::string_view bytes) {
@@ -76,48 +73,29 @@ std::size_t identifier_length(std::string_view text) {
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  const auto first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return "";
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+  return boost::trim_copy_if(text, boost::is_any_of(" \t\r\n"));
 }
 
 std::string lower(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return result;
+  return boost::to_lower_copy(std::string(text));
 }
 
 std::string upper(std::string_view text) {
-  std::string result(text);
-  for (char& c : result) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  return result;
+  return boost::to_upper_copy(std::string(text));
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  for (auto at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  return result.append(text);
+  return boost::replace_all_copy(std::string(text), from, to);
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> fields;
-  if (text.empty()) return fields;
-  for (auto at = text.find(separator); at != std::string_view::npos; at = text.find(separator)) {
-    fields.emplace_back(text.substr(0, at));
-    text.remove_prefix(at + 1);
-  }
-  fields.emplace_back(text);
+  if (!text.empty()) boost::split(fields, text, [separator](char c) { return c == separator; });
   return fields;
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string result;
-  for (std::size_t i = 0; i < parts.size(); ++i) result.append(i ? separator : "").append(parts[i]);
-  return result;
+  return boost::join(parts, separator);
 }
 
 std::string list_some(const std::vector<std::string>& items) {
@@ -202,7 +180,7 @@ std::string shorten(std::string_view text, std::size_t width) {
   std::size_t end = 0;
   for (std::size_t kept = 3; kept < width; ++kept) {
     do ++end;
-    while (end < text.size() && is_continuation(text[end]));
+    while (end < text.size() && Utf8::is_trail(text[end]));
   }
   return std::string(text.substr(0, end)) + "...";
 }

@@ -1,6 +1,8 @@
 #include "cli/config_text.hpp"
 
 #include <algorithm>
+#include <boost/endian/conversion.hpp>
+#include <boost/locale/encoding_utf.hpp>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -10,31 +12,23 @@ namespace {
 
 using namespace std::string_view_literals;
 
-void append_utf8(std::string& text, char32_t code) {
-  const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  const unsigned lead = extra == 0 ? 0 : 0xFF80U >> extra & 0xFF;
-  text += static_cast<char>(lead | code >> 6 * extra);
-  for (int i = extra - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
+Error not_unicode(std::string_view file_name) {
+  return usage_error("{}: this is neither UTF-8 nor UTF-16; save the file as UTF-8", file_name);
 }
 
-// iconv would do this, but its UTF-16 module is missing from slim containers.
-std::string from_utf16(std::string_view bytes, bool big_endian, std::string_view file_name) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(bytes[at + i]); };
-    return big_endian ? byte(0) << 8 | byte(1) : byte(1) << 8 | byte(0);
-  };
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = at + 1 < bytes.size() ? unit(at) : 0;
-    if (code >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at += 2) & 0x3FF));
-    } else if (code == 0 || code >> 11 == 0x1B) {
-      throw usage_error("{}:{}: this is neither UTF-8 nor UTF-16; save the file as UTF-8",
-                        file_name, line_at(text, text.size()));
-    }
-    append_utf8(text, code);
+std::string from_utf16(std::string_view bytes, bool big_endian, std::string_view file_name) try {
+  using boost::endian::order;
+  std::u16string units(bytes.size() / 2, u'\0');
+  bytes.copy(reinterpret_cast<char*>(units.data()), 2 * units.size());
+  for (char16_t& unit : units) {
+    boost::endian::conditional_reverse_inplace(unit, big_endian ? order::big : order::little,
+                                               order::native);
   }
-  return text;
+  const bool may_be_utf32 = units.find(u'\0') != std::u16string::npos;
+  if (may_be_utf32 || bytes.size() % 2 != 0) throw not_unicode(file_name);
+  return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+} catch (const boost::locale::conv::conversion_error&) {
+  throw not_unicode(file_name);
 }
 
 std::string to_utf8(std::string_view bytes, std::string_view file_name) {

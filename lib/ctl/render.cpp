@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "hang/diagnosis.hpp"
 
@@ -52,8 +53,7 @@ std::string jobs_table(const std::vector<About>& jobs) {
   for (const auto& job : jobs) {
     rows.push_back({std::to_string(job.pid), cell(job.run_id, 14), name_of(job.phase),
                     std::to_string(job.ranks), std::to_string(job.attempt),
-                    format_duration(job.age),
-                    cell(job.program.substr(job.program.rfind('/') + 1), 20)});
+                    format_duration(job.age), cell(file_name(job.program), 20)});
   }
   return format_table(rows);
 }

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/format.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 
 namespace launch::hang {
@@ -23,7 +24,7 @@ bool waits_for_peers(const Frame& frame) {
 }
 
 std::string place_of(const Frame& frame) {
-  return sformat("{}:{}", frame.file.substr(frame.file.rfind('/') + 1), frame.line);
+  return sformat("{}:{}", file_name(frame.file), frame.line);
 }
 
 std::string where(const RankStack& stack) {

@@ -10,6 +10,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 
 #include "base/error.hpp"
@@ -137,9 +138,8 @@ std::string absolute_path(const std::string& path) {
 }
 
 std::string parent_path(const std::string& path) {
-  const auto slash = path.rfind('/');
-  if (slash == std::string::npos) return ".";
-  return slash == 0 ? "/" : path.substr(0, slash);
+  const std::filesystem::path whole(path);
+  return whole.has_parent_path() ? whole.parent_path() : ".";
 }
 
 std::optional<std::string> find_on_path(std::string_view name, std::string_view path) {

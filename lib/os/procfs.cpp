@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/format.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
 
@@ -112,13 +113,12 @@ std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared) {
 
 std::string program_name(pid_t pid) {
   const auto words = split(read_proc(pid, "cmdline"), '\0');
-  const auto last_part = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
   if (words.empty()) return printable(process_info(pid).value_or(ProcessInfo()).name);
-  std::string name = last_part(words[0].substr(0, words[0].find(" -")));  // it may have set a title
+  std::string name = file_name(words[0].substr(0, words[0].find(" -")));  // it may have set a title
   const auto script = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {
     return (word.ends_with(".py") || word.ends_with(".sh")) && !contains(word, " ");
   });
-  if (script != words.end()) name += " " + last_part(*script);
+  if (script != words.end()) name += " " + file_name(*script);
   return shorten(replace_all(printable(name), "\n", " "), 60);
 }
 

@@ -11,6 +11,7 @@
 #include <array>
 #include <climits>
 
+#include "base/encoding.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
@@ -78,15 +79,10 @@ std::string random_bytes(std::size_t count) {
 }
 
 std::string random_uuid() {
-  const std::string bytes = random_bytes(16);
-  std::string uuid;
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    unsigned byte = static_cast<unsigned char>(bytes[i]);
-    if (i == 6) byte = (byte & 0x0F) | 0x40;  // version 4
-    if (i == 8) byte = (byte & 0x3F) | 0x80;
-    uuid += sformat("{}{:02x}", i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", byte);
-  }
-  return uuid;
+  std::string bytes = random_bytes(16);
+  bytes[6] = static_cast<char>((bytes[6] & 0x0F) | 0x40);  // version 4
+  bytes[8] = static_cast<char>((bytes[8] & 0x3F) | 0x80);
+  return format_uuid(bytes);
 }
 
 void fill_standard_descriptors() {

@@ -8,6 +8,18 @@
 
 using namespace launch;
 
+TEST_CASE("text is cut and joined byte by byte, whatever it holds") {
+  using Words = std::vector<std::string>;
+  CHECK(trim(" \t a b\r\n") == "a b");
+  CHECK(trim(" \n").empty());
+  CHECK(split("", ',').empty());
+  CHECK(split(",a,,", ',') == Words{"", "a", "", ""});
+  CHECK(split({"a\0b", 3}, '\0') == Words{"a", "b"});
+  CHECK(join({"", "a", ""}, ", ") == ", a, ");
+  CHECK(replace_all("a,,b", ",", ",,") == "a,,,,b");
+  CHECK(upper("é-a\xff") == "é-A\xff");
+}
+
 TEST_CASE("integers are decimal and whole") {
   CHECK(parse_integer("010") == 10);
   CHECK(parse_integer(" +8 ") == 8);
@@ -54,6 +66,8 @@ TEST_CASE("printable text cannot drive a terminal") {
   CHECK(printable("\x1b[1;31mred\x1b[0m é\n") == "red é\n");
   CHECK(printable("\x1b]0;title\a\r") == "\\x1b]0;title\\x07\\x0d");
   CHECK(printable("\xff\xc2\x9b\xed\xa0\x80\xc3") == "\\xff\\xc2\\x9b\\xed\\xa0\\x80\\xc3");
+  CHECK(printable("\xc0\xaf\xf4\x90\x80\x80\x7f") == "\\xc0\\xaf\\xf4\\x90\\x80\\x80\\x7f");
+  CHECK(printable("\U0001F680\uFFFF") == "\U0001F680\\xef\\xbf\\xbf");
   CHECK(shorten("éééééé", 5) == "éé...");
 }
 

@@ -1,6 +1,7 @@
 #include "cli/parse.hpp"
 
 #include "catch.hpp"
+#include "cli/config.hpp"
 #include "cli/options.hpp"
 
 using namespace launch;
@@ -119,5 +120,17 @@ TEST_CASE("no two options share a name, and each has help") {
   for (const auto& option : cli::options()) {
     CHECK(cli::find_option(option.name) == &option);
     CHECK(option.help.ends_with('.'));
+  }
+}
+
+TEST_CASE("a job file in UTF-16 may hold any character, but no broken one") {
+  const auto bytes_of = [](std::u16string_view text) {
+    return std::string(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+  };
+  const std::string good = bytes_of(u"\uFEFF{\"role\": \"é\U0001F680\"}");
+  CHECK(cli::read_config(good, "j.json").settings.at(0).value == "é\U0001F680");
+  for (const std::string& bad :
+       {good + "x", bytes_of(u"{\"role\": \"\xD83D\"}"), bytes_of({u"{\0}\0", 4})}) {
+    CHECK(file_error(bad).starts_with("j.json: this is neither UTF-8 nor UTF-16"));
   }
 }
