@@ -8,6 +8,7 @@
 #include "cli/ctl_arguments.hpp"
 #include "cli/parse.hpp"
 #include "ctl/ctl.hpp"
+#include "job/spec_json.hpp"
 #include "os/fd.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
@@ -40,7 +41,9 @@ int run(const std::vector<std::string>& args) {
   }
   const Environment env = os::current_environment();
   const cli::Invocation invocation = cli::parse(args, env, read_job_file, find_standing(env));
-  return invocation.text ? print(*invocation.text) : agent::run(invocation.spec, env);
+  if (invocation.text) return print(*invocation.text);
+  if (log::debugging()) log::debug("the job: {}", job::describe(invocation.spec));
+  return agent::run(invocation.spec, env);
 }
 
 }  // namespace
@@ -51,10 +54,10 @@ int main(int argc, char** argv) {
   try {
     return launch::run({argv + 1, argv + argc});
   } catch (const launch::Error& error) {
-    launch::log::say_line(error.what());
+    launch::log::error("{}", error.what());
     return error.status();
   } catch (const std::exception& error) {
-    launch::log::say_line(error.what());
+    launch::log::error("{}", error.what());
     return launch::exit_status::kLauncher;
   }
 }
