@@ -47,10 +47,11 @@ Sink::Events Relay::console_events() {
           [this](const Target& target, int error) {
             if (error == EPIPE || error == ECONNRESET) return on_reader_gone_();
             if (std::exchange(console_failed_, true) || target.marks_gaps) return;
-            log::say("cannot write to {}: {}; the job goes on", target.name, errno_text(error));
+            log::warn("cannot write to {}: {}; the job goes on", target.name, errno_text(error));
           },
           [](const Target& target, const Gap& gap) {
-            if (!target.marks_gaps && gap.error != EPIPE) log::say_line(gap.describe(target.name));
+            if (!target.marks_gaps && gap.error != EPIPE)
+              log::warn("{}", gap.describe(target.name));
           }};
 }
 
@@ -106,8 +107,8 @@ std::shared_ptr<Target> Relay::open_log(const std::string& path) {
 
 void Relay::warn_of_log(const std::string& path, int error) {
   if (std::exchange(warned_of_logs_, true)) return;
-  log::say("cannot write {}: {}; the job goes on, but its logs are incomplete", path,
-           errno_text(error));
+  log::warn("cannot write {}: {}; the job goes on, but its logs are incomplete", path,
+            errno_text(error));
 }
 
 void Relay::note_gap_in_log(const Gap& gap) {

@@ -172,7 +172,7 @@ class ForkServer::Impl {
       if (++losses_ == kMaxLosses) {
         servers_.give_up(sformat("{}, {} times in a row", reason, kMaxLosses));
       } else if (ready_ || restarts_likely_) {
-        log::say("--preload: {}; starting another", reason);
+        log::warn("--preload: {}; starting another", reason);
       }
     }
   }
