@@ -32,3 +32,16 @@ endif()
 add_library(hwloc::hwloc UNKNOWN IMPORTED)
 set_target_properties(hwloc::hwloc PROPERTIES IMPORTED_LOCATION "${HWLOC_LIBRARY}"
                       INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
+
+# NVIDIA's headers are optional. They come from the toolkit, or from the tests' Python environment.
+set(nvidia_hints "$ENV{CUDA_HOME}/include" /usr/local/cuda/include)
+if(DEFINED ENV{LAUNCH_TEST_PYTHON} AND NOT (NVML_INCLUDE_DIR AND CUDA_INCLUDE_DIR))
+  execute_process(COMMAND "$ENV{LAUNCH_TEST_PYTHON}" -c "import sys; print(*sys.path, sep=';', end='')"
+                  OUTPUT_VARIABLE python_path)
+  foreach(folder ${python_path})
+    file(GLOB found "${folder}/nvidia/*/include")
+    list(PREPEND nvidia_hints ${found})
+  endforeach()
+endif()
+find_path(NVML_INCLUDE_DIR nvml.h HINTS ${nvidia_hints})
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${nvidia_hints})

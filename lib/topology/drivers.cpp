@@ -123,17 +123,20 @@ GpuInventory find_nvidia_gpus(const Environment& env, Effort effort) {
 
 std::string count_with_level_zero() {
   constexpr std::uint32_t kGpusOnly = 1;
+  constexpr Symbol<int(std::uint32_t)> kInit{"zeInit"};
+  constexpr Symbol<int(std::uint32_t*, void**)> kGetDrivers{"zeDriverGet"};
+  constexpr Symbol<int(void*, std::uint32_t*, void**)> kGetDevices{"zeDeviceGet"};
   const Library loader("libze_loader.so.1");
-  if (!loader || loader.call("zeInit", kGpusOnly) != 0) return "0";
+  if (!loader || loader.call(kInit, kGpusOnly) != 0) return "0";
   void** const count_only = nullptr;
   std::uint32_t count = 0;
-  loader.call("zeDriverGet", &count, count_only);
+  loader.call(kGetDrivers, &count, count_only);
   std::vector<void*> drivers(count);
-  loader.call("zeDriverGet", &count, drivers.data());
+  loader.call(kGetDrivers, &count, drivers.data());
   std::uint32_t total = 0;
   for (void* driver : drivers) {
     std::uint32_t devices = 0;
-    if (loader.call("zeDeviceGet", driver, &devices, count_only) == 0) total += devices;
+    if (loader.call(kGetDevices, driver, &devices, count_only) == 0) total += devices;
   }
   return std::to_string(total);
 }

@@ -3,10 +3,17 @@
 #include <dlfcn.h>
 
 #include <string>
+#include <type_traits>
 
 #include "base/error.hpp"
 
 namespace launch::topology {
+
+/// The name and the signature of a C function in a `Library`.
+template <typename Function>
+struct Symbol {
+  const char* name;
+};
 
 /// A shared library that is loaded only when needed. It stays loaded: drivers cannot be trusted
 /// to unload.
@@ -25,10 +32,10 @@ class Library {
     return reinterpret_cast<Function*>(address);
   }
 
-  /// Calls a C function that takes exactly these types and returns a status.
-  template <typename... Args>
-  int call(const char* symbol, Args... args) const {
-    return function<int(Args...)>(symbol)(args...);
+  template <typename Result, typename... Parameters>
+  Result call(Symbol<Result(Parameters...)> symbol,
+              std::type_identity_t<Parameters>... args) const {
+    return function<Result(Parameters...)>(symbol.name)(args...);
   }
 
  private:

@@ -1,55 +1,32 @@
-// The few types and values below are part of NVIDIA's stable ABI, and are spelled out so that
-// building needs no toolkit. The tests' stand-in drivers are compiled against the real headers.
 #include "topology/nvidia.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "base/text.hpp"
+#include "base/encoding.hpp"
 #include "topology/library.hpp"
+#include "topology/nvidia_abi.hpp"
 #include "topology/probe.hpp"
 #include "topology/sysfs.hpp"
 
 namespace launch::topology {
 namespace {
 
-constexpr int kNvmlNoPermission = 4;
-constexpr int kNvmlDriverNotLoaded = 9;
-constexpr int kCudaStubLibrary = 34;
-constexpr int kCudaNoDevice = 100;
-constexpr int kCudaPciBus = 33;
-constexpr int kCudaPciDevice = 34;
-constexpr int kCudaPciDomain = 50;
-
-using Text = std::array<char, 96>;  // the longest name or UUID
-
-struct PciInfo {
-  std::array<char, 16> legacy_id;
-  unsigned domain;
-  unsigned bus;
-  unsigned device;
-  unsigned device_id;
-  unsigned subsystem_id;
-  std::array<char, 32> id;
-};
-
 class Nvml {
  public:
-  using Device = void*;
+  using Device = nvml::Device;
 
   explicit Nvml(const Library& library) : library_(library) {}
 
   void check(int status) const {
-    if (status == 0) return;
-    throw launcher_error("NVML says '{}'",
-                         library_.function<const char*(int)>("nvmlErrorString")(status));
+    if (status == nvml::kSuccess) return;
+    throw launcher_error("NVML says '{}'", library_.call(nvml::kErrorString, status));
   }
 
   Gpu describe(Device device) const {
-    PciInfo pci{};
-    check(library_.call("nvmlDeviceGetPciInfo_v3", device, &pci));
-    Gpu gpu{.uuid = text("nvmlDeviceGetUUID", device),
-            .model = text("nvmlDeviceGetName", device),
+    nvml::PciInfo pci{};
+    check(library_.call(nvml::kGetPciInfo, device, &pci));
+    Gpu gpu{.uuid = text(nvml::kGetUuid, device),
+            .model = text(nvml::kGetName, device),
             .pci = pci_address(pci.domain, pci.bus, pci.device, 0),
             .mig = is_split(device)};
     if (gpu.mig) gpu.instances = instances(device);
@@ -57,8 +34,8 @@ class Nvml {
   }
 
  private:
-  std::string text(const char* getter, Device device) const {
-    Text buffer{};
+  std::string text(nvml::TextGetter getter, Device device) const {
+    nvml::Text buffer{};
     check(library_.call(getter, device, buffer.data(), static_cast<unsigned>(buffer.size())));
     return buffer.data();
   }
@@ -67,19 +44,20 @@ class Nvml {
   bool is_split(Device device) const {
     unsigned current = 0;
     unsigned pending = 0;
-    return library_.has("nvmlDeviceGetMigMode") &&
-           library_.call("nvmlDeviceGetMigMode", device, &current, &pending) == 0 && current != 0;
+    return library_.has(nvml::kGetMigMode.name) &&
+           library_.call(nvml::kGetMigMode, device, &current, &pending) == nvml::kSuccess &&
+           current != 0;
   }
 
   std::vector<std::string> instances(Device device) const {
     unsigned slots = 0;
-    check(library_.call("nvmlDeviceGetMaxMigDeviceCount", device, &slots));
+    check(library_.call(nvml::kGetMigSlots, device, &slots));
     std::vector<std::string> uuids;
     for (unsigned slot = 0; slot < slots; ++slot) {
       Device instance = nullptr;
       // A slot may be empty, or another user's.
-      if (library_.call("nvmlDeviceGetMigDeviceHandleByIndex", device, slot, &instance) == 0) {
-        uuids.push_back(text("nvmlDeviceGetUUID", instance));
+      if (library_.call(nvml::kGetMigDevice, device, slot, &instance) == nvml::kSuccess) {
+        uuids.push_back(text(nvml::kGetUuid, instance));
       }
     }
     return uuids;
@@ -88,31 +66,26 @@ class Nvml {
   const Library& library_;
 };
 
-void check_cuda(const Library& cuda, int status) {
-  if (status == 0) return;
+void check_cuda(const Library& driver, int status) {
+  if (status == cuda::kSuccess) return;
   const char* text = nullptr;
-  cuda.call("cuGetErrorString", status, &text);
+  driver.call(cuda::kErrorString, status, &text);
   throw launcher_error("CUDA says '{}'", text != nullptr ? text : std::to_string(status));
 }
 
-Gpu describe_with_cuda(const Library& cuda, int index) {
-  int device = 0;
-  check_cuda(cuda, cuda.call("cuDeviceGet", &device, index));
+Gpu describe_with_cuda(const Library& driver, int index) {
+  cuda::Device device = 0;
+  check_cuda(driver, driver.call(cuda::kGetDevice, &device, index));
   const auto attribute = [&](int which) {
     int value = 0;
-    check_cuda(cuda, cuda.call("cuDeviceGetAttribute", &value, which, device));
+    check_cuda(driver, driver.call(cuda::kGetAttribute, &value, which, device));
     return static_cast<unsigned>(value);
   };
-  std::array<unsigned char, 16> bytes{};
-  check_cuda(cuda, cuda.call("cuDeviceGetUuid", bytes.data(), device));
-  std::string uuid = "GPU";
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    const bool dash = i == 0 || i == 4 || i == 6 || i == 8 || i == 10;
-    uuid += sformat("{}{:02x}", dash ? "-" : "", bytes[i]);
-  }
-  return {.uuid = uuid,
-          .pci = pci_address(attribute(kCudaPciDomain), attribute(kCudaPciBus),
-                             attribute(kCudaPciDevice), 0)};
+  cuda::Uuid uuid{};
+  check_cuda(driver, driver.call(cuda::kGetUuid, &uuid, device));
+  return {.uuid = "GPU-" + format_uuid({uuid.data(), uuid.size()}),
+          .pci = pci_address(attribute(cuda::kPciDomain), attribute(cuda::kPciBus),
+                             attribute(cuda::kPciDevice), 0)};
 }
 
 }  // namespace
@@ -120,19 +93,19 @@ Gpu describe_with_cuda(const Library& cuda, int index) {
 std::optional<std::vector<Gpu>> list_with_nvml() {
   const Library library(kNvmlLibrary);
   if (!library) return std::nullopt;
-  const Nvml nvml(library);
-  const int started = library.call("nvmlInit_v2");
-  if (started == kNvmlDriverNotLoaded) return std::nullopt;
-  nvml.check(started);
+  const Nvml reader(library);
+  const int started = library.call(nvml::kInit);
+  if (started == nvml::kDriverNotLoaded) return std::nullopt;
+  reader.check(started);
   unsigned count = 0;
-  nvml.check(library.call("nvmlDeviceGetCount_v2", &count));
+  reader.check(library.call(nvml::kGetCount, &count));
   std::vector<Gpu> gpus;
   for (unsigned index = 0; index < count; ++index) {
-    Nvml::Device device = nullptr;
-    const int status = library.call("nvmlDeviceGetHandleByIndex_v2", index, &device);
-    if (status == kNvmlNoPermission) continue;  // CUDA does not number it either
-    nvml.check(status);
-    gpus.push_back(nvml.describe(device));
+    nvml::Device device = nullptr;
+    const int status = library.call(nvml::kGetDevice, index, &device);
+    if (status == nvml::kNoPermission) continue;  // CUDA does not number it either
+    reader.check(status);
+    gpus.push_back(reader.describe(device));
   }
   std::sort(gpus.begin(), gpus.end(), [](const Gpu& a, const Gpu& b) { return a.pci < b.pci; });
   return gpus;
@@ -140,15 +113,15 @@ std::optional<std::vector<Gpu>> list_with_nvml() {
 
 std::optional<std::vector<Gpu>> list_with_cuda(const Environment& env) {
   export_variables(env, {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"});
-  const Library cuda("libcuda.so.1");
-  if (!cuda) return std::nullopt;
-  const int started = cuda.call("cuInit", 0U);
-  if (started == kCudaStubLibrary || started == kCudaNoDevice) return std::nullopt;
-  check_cuda(cuda, started);
+  const Library driver("libcuda.so.1");
+  if (!driver) return std::nullopt;
+  const int started = driver.call(cuda::kInit, 0U);
+  if (started == cuda::kStubLibrary || started == cuda::kNoDevice) return std::nullopt;
+  check_cuda(driver, started);
   int count = 0;
-  check_cuda(cuda, cuda.call("cuDeviceGetCount", &count));
+  check_cuda(driver, driver.call(cuda::kGetCount, &count));
   std::vector<Gpu> gpus;
-  for (int index = 0; index < count; ++index) gpus.push_back(describe_with_cuda(cuda, index));
+  for (int index = 0; index < count; ++index) gpus.push_back(describe_with_cuda(driver, index));
   return gpus;
 }
 

@@ -9,18 +9,6 @@ function(stand_in name source)
   set_target_properties(stand_in_${name} PROPERTIES COMPILE_OPTIONS "-Wall;-Wextra" LINK_OPTIONS "")
 endfunction()
 
-set(hints "$ENV{CUDA_HOME}/include" /usr/local/cuda/include)
-if(DEFINED ENV{LAUNCH_TEST_PYTHON} AND NOT (NVML_INCLUDE_DIR AND CUDA_INCLUDE_DIR))
-  execute_process(COMMAND "$ENV{LAUNCH_TEST_PYTHON}" -c "import sys; print(*sys.path, sep=';', end='')"
-                  OUTPUT_VARIABLE python_path)
-  foreach(folder ${python_path})
-    file(GLOB found "${folder}/nvidia/*/include")
-    list(PREPEND hints ${found})
-  endforeach()
-endif()
-find_path(NVML_INCLUDE_DIR nvml.h HINTS ${hints})
-find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${hints})
-
 if(NVML_INCLUDE_DIR AND CUDA_INCLUDE_DIR)
   stand_in(nvidia-ml nvml.cpp "${NVML_INCLUDE_DIR}")
   stand_in(cuda cuda.cpp "${CUDA_INCLUDE_DIR}")
