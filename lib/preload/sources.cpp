@@ -26,6 +26,9 @@ Message sources_message() {
   message.add("hook.py",
 #include "hook.py.inc"
   );
+  message.add("libraries.py",
+#include "libraries.py.inc"
+  );
   message.add("library_state.py",
 #include "library_state.py.inc"
   );

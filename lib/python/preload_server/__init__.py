@@ -9,6 +9,6 @@ interpreter then runs the script as it always does: `__main__`, tracebacks and t
     loader, trial                 import it, in steps that can be taken back
     variables, watch, hazards     find what makes an import unfit to share
     server, rank, openmp          fork, and turn the child into a rank
-    library_state                 give the rank its own of what libraries set up once a process
+    libraries, library_state      list what is special about particular libraries, and apply it
     hidden_modules                hand the rank each module when it asks for it
 """

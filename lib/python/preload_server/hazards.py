@@ -15,9 +15,10 @@ import threading
 import time
 from collections.abc import Iterator
 
+from . import library_state
+
 _DEVICE = re.compile(r"/dev/(nvidia\S*|kfd|dri/\S+|accel\S*|infiniband/\S+|neuron\S*|davinci\S*)")
 _CUDA_ERROR_NOT_INITIALIZED = 3
-_FORK_SAFE_THREADS = {"jemalloc_bg_thd"}  # jemalloc does without them in a child
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 
 
@@ -52,7 +53,7 @@ def _shared_memory() -> set[str]:
 def _threads() -> list[str]:
     others = (task for task in os.listdir("/proc/self/task") if int(task) != os.getpid())
     names = (_text(f"/proc/self/task/{task}/comm").strip() for task in others)
-    return [name for name in names if name and name not in _FORK_SAFE_THREADS]
+    return [name for name in names if name and name not in library_state.FORK_SAFE_THREADS]
 
 
 def _has_children() -> bool:
@@ -61,13 +62,6 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
-
-
-def _torch_asked_cuda() -> bool:
-    """After a fork: whether torch would refuse to use a device in this process."""
-    native = sys.modules.get("torch._C")
-    checks = [getattr(native, f"_{kind}_isInBadFork", None) for kind in ("cuda", "xpu", "mtia")]
-    return any(check() for check in checks if check)
 
 
 def _device_in_use() -> str | None:
@@ -82,10 +76,10 @@ def _fork_fault() -> str | None:
     """Tries a fork. Some pools, OpenBLAS's for one, end their threads in time for it."""
     if threading.active_count() > 1:
         return f"starts a thread ({threading.enumerate()[-1].name}), which a fork would lose"
-    if not _threads() and "torch._C" not in sys.modules:
+    if not _threads() and not library_state.can_refuse_devices():
         return None
     if (child := os.fork()) == 0:
-        os._exit(int(_torch_asked_cuda()))
+        os._exit(int(library_state.refuses_devices()))
     if status := os.waitpid(child, 0)[1]:
         return "initialises CUDA" if os.WIFEXITED(status) else "crashes in a forked process"
     deadline = time.monotonic() + 2  # a thread is listed for a moment after it has been joined

@@ -12,7 +12,6 @@ import atexit
 import copy
 import os
 import random
-import re
 import sys
 import threading
 import warnings
@@ -26,12 +25,6 @@ from .steps import Place, Step, lineage, scope_of
 from .watch import ExitHandler, Watch
 
 IMPORTER = "<the importing script>"
-
-# Lightning sets this before it imports torch, which reads it on each use.
-HARMLESS_VARIABLES = {"PYTORCH_NVML_BASED_CUDA_CHECK"}
-
-# What native code reads as it loads cannot be watched, so this goes by the name.
-_NATIVE = re.compile(r"(G?OMP|KMP|MKL|OPENBLAS|ATEN|TORCH_CPP|PYTORCH|TF|XLA)_.*|.*_THREADS")
 
 
 class Baseline:
@@ -112,16 +105,14 @@ class Load:
         self.draws = watch.draws
         self.output = output
         self.locations = {root: _location(root) for root in roots if "." not in root}
-        self.templates = (
-            library_state.TemplateFolder() if library_state.TEMPLATES in watch.started else None
-        )
+        self.folder_copiers = library_state.take_folders(watch.started)
         self.modules: dict[str, ModuleType] = {}  # the hidden ones
 
     def replay(self) -> None:
         set_variables(self.variables)
         sys.path[:] = self.path.applied_to(sys.path)
-        if self.templates:
-            self.templates.renew()
+        for copy_folder in self.folder_copiers:
+            copy_folder()
         sys.excepthook = self.excepthook or sys.excepthook
         for bits in self.draws:
             random.getrandbits(bits)  # the script may have seeded it by now
@@ -275,7 +266,9 @@ class Curtain:
             load.replay()
 
     def _change_since_start(self, load: Load, wanted: bool) -> str | None:
-        changed = differences(self._environ, dict(os.environ)).keys() - HARMLESS_VARIABLES
+        changed = (
+            differences(self._environ, dict(os.environ)).keys() - library_state.REREAD_VARIABLES
+        )
         for name in sorted(changed & load.read):
             return name
         for package, location in load.locations.items():
@@ -288,6 +281,6 @@ class Curtain:
         # While starting over is cheap, any doubt is reason enough.
         doubt = load.place is Place.TOP and bool(changed) and not self._too_late()
         for name in sorted(changed):
-            if doubt or _NATIVE.fullmatch(name):
+            if doubt or library_state.may_be_read_natively(name):
                 return name
         return None

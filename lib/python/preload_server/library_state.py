@@ -1,100 +1,89 @@
-"""What well-known libraries set up once a process, and how a forked rank gets its own."""
+"""Applies the table in libraries.py to this process. It names no library itself."""
 
 from __future__ import annotations
 
-import os
 import random
 import sys
-import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from .steps import package_of
+from .libraries import LIBRARIES, Facts
+from .steps import lineage, package_of
 
-# Older releases of torch generate modules into a temporary folder that this one makes.
-TEMPLATES = "torch.distributed.nn.jit.instantiator"
-
-_AUTHKEYS = ("multiprocessing.process", "multiprocess.process")
-
-# Draws the examples in its docstrings.
-_HARMLESS_ENTROPY = ("scipy.stats._new_distributions",)
-
-# Draws the first number for its hyperlinks from Python's generator; much depends on rich.
-HARMLESS_DRAWER = "rich.style"
+REREAD_VARIABLES = {name for facts in LIBRARIES.values() for name in facts.rereads}
+VARIABLE_SETTERS = {name for facts in LIBRARIES.values() for name in facts.sets_variables_in}
+FORK_SAFE_THREADS = {name for facts in LIBRARIES.values() for name in facts.fork_safe_threads}
+LATER_IMPORTS = {name: f.imports_later for name, f in LIBRARIES.items() if f.imports_later}
+_NATIVE_PREFIXES = tuple(prefix for f in LIBRARIES.values() for prefix in f.native_prefixes)
 
 
-def _loaded(name: str) -> Any:
-    return sys.modules.get(name)
+def facts_of(module: str) -> Facts:
+    return LIBRARIES.get(module, Facts())
 
 
-def handles_entropy_of(module: str) -> bool:
-    """Whether what `module` draws from the system is renewed below, or does no harm if shared."""
-    known = module in (*_AUTHKEYS, "transformers.utils.hub", *_HARMLESS_ENTROPY)
-    return known or package_of(module) in ("numpy", "torch")
+def _loaded() -> Iterator[tuple[str, Facts, Any]]:
+    for name, facts in LIBRARIES.items():
+        if (module := sys.modules.get(name)) is not None:
+            yield name, facts, module
+
+
+def may_be_read_natively(variable: str) -> bool:
+    """What native code reads as it loads cannot be watched, so this goes by the name."""
+    return variable.startswith(_NATIVE_PREFIXES) or variable.endswith("_THREADS")
+
+
+def may_draw_entropy(module: str) -> bool:
+    return any(facts_of(name).may_draw_entropy for name in lineage(module))
 
 
 def generator_fault() -> str | None:
     """Renewing a generator would undo an import's seed, and not undo what it has drawn."""
-    if numpy := sys.modules.get("numpy.random"):
-        bits = numpy.mtrand._rand._bit_generator
-        if not bits._seed_seq or _position(bits) != _position(type(bits)(bits._seed_seq)):
-            return "seeds or draws from numpy's generator"
-    torch = sys.modules.get("torch")
-    if torch and hasattr(torch, "default_generator"):
-        seed = torch.default_generator.initial_seed()
-        unused = torch.Generator().manual_seed(seed).get_state()
-        # torch's own seeds have 64 bits, and people's have at most 32.
-        if seed < 2**32 or not torch.equal(torch.default_generator.get_state(), unused):
-            return "seeds or draws from torch's generator"
+    for name, facts, module in _loaded():
+        if facts.has_used_generator and facts.has_used_generator(module):
+            return f"seeds or draws from {package_of(name)}'s generator"
     return None
 
 
-def forget_device_count() -> None:
-    """Up to 2.3, torch keeps its first answer. An import that asks anew shows what that reads."""
-    count = getattr(_loaded("torch.cuda"), "device_count", None)
-    getattr(count, "cache_clear", lambda: None)()
+def can_refuse_devices() -> bool:
+    return any(facts.refuses_devices for _, facts, _ in _loaded())
 
 
-def _position(bits: Any) -> tuple[bytes, int]:
-    state = bits.state["state"]
-    return state["key"].tobytes(), state["pos"]
+def refuses_devices() -> bool:
+    """After a fork: whether a library would refuse to use a device in this process."""
+    return any(
+        facts.refuses_devices(module) for _, facts, module in _loaded() if facts.refuses_devices
+    )
 
 
-class TemplateFolder:
-    """Takes torch's folder of generated modules off the disk, to make one for each rank."""
+def thread_count() -> int:
+    """What a library has told OpenMP, or 0."""
+    return next(
+        (facts.thread_count(module) for _, facts, module in _loaded() if facts.thread_count), 0
+    )
 
-    def __init__(self) -> None:
-        self._module = _loaded(TEMPLATES)
-        self._files: dict[str, bytes] = {}
-        self._path: str | None = getattr(self._module, "INSTANTIATED_TEMPLATE_DIR_PATH", None)
-        if self._path:
-            self._files = {file.name: file.read_bytes() for file in Path(self._path).glob("*.py")}
-            self._module._TEMP_DIR.cleanup()
 
-    def renew(self) -> None:
-        if not self._path:
-            return
-        path = tempfile.mkdtemp()
-        for name, content in self._files.items():
-            Path(path, name).write_bytes(content)
-        self._module._TEMP_DIR.name = self._module.INSTANTIATED_TEMPLATE_DIR_PATH = path
-        sys.path[:] = [path if entry == self._path else entry for entry in sys.path]
+def after_import() -> None:
+    for _, facts, module in _loaded():
+        if facts.after_each_import:
+            facts.after_each_import(module)
+
+
+def take_folders(imported: list[str]) -> list[Callable[[], None]]:
+    """Takes these modules' temporary folders off the disk. Returns what gives a rank its own."""
+    copiers = []
+    for name, facts, module in _loaded():
+        if facts.take_folder and name in imported and (copier := facts.take_folder(module)):
+            copiers.append(copier)
+    return copiers
 
 
 def renew(generators: Iterable[weakref.ref[random.Random]]) -> None:
     """Runs in each rank. Python's own generator sees to itself."""
     for generator in filter(None, (reference() for reference in generators)):
         generator.seed()
-    if module := _loaded("numpy.random"):
-        bits = module.mtrand._rand._bit_generator
-        bits.state = type(bits)().state
-    if (module := _loaded("torch")) and hasattr(module, "default_generator"):
-        module.default_generator.seed()
-    for module in filter(None, map(_loaded, _AUTHKEYS)):
-        module.current_process().authkey = os.urandom(32)
-    if module := _loaded("transformers.utils.hub"):
-        module.SESSION_ID = os.urandom(16).hex()
+    for _, facts, module in _loaded():
+        if facts.renew:
+            facts.renew(module)
     threading.main_thread()._set_native_id()  # type: ignore[attr-defined]

@@ -14,21 +14,13 @@ from typing import NoReturn
 
 from . import hazards, library_state, trial
 from .channel import Channel
-from .hidden_modules import HARMLESS_VARIABLES, IMPORTER, Baseline, Load
+from .hidden_modules import IMPORTER, Baseline, Load
 from .openmp import OpenMP
 from .origins import Origin, Origins
 from .setup import Setup
 from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of, scope_of
 from .trial import Failure, Trial
 from .watch import Offence, Watch
-
-# What a package imports only once it is used: building any optimizer pulls in torch._dynamo.
-LAZY = {"torch": "torch._dynamo"}
-
-# These are sure to be left out, and their trial would import torch only to throw it away.
-BUILT_ON = dict.fromkeys(
-    ["lightning", "lightning_fabric", "pytorch_lightning", "torchmetrics"], "torch"
-)
 
 _STATEMENT = compile("__import__(module, fromlist=names)", IMPORTER, "exec")
 
@@ -55,11 +47,13 @@ class Loader:
         self._barred = False  # by a left-out module that changes the environment
 
     def run(self) -> None:
-        named_lazy = [Step.of(module, Place.NAMED) for module in LAZY.values()]
+        named_lazy = [
+            Step.of(module, Place.NAMED) for module in library_state.LATER_IMPORTS.values()
+        ]
         for step in self._agenda.steps:
             if step in named_lazy:
                 continue
-            base = BUILT_ON.get(package_of(step.imports[0].module))
+            base = library_state.facts_of(package_of(step.imports[0].module)).built_on
             if base and self._origins.of_package(base) is Origin.INSTALLED:
                 self._queue.append(Step.of(base, step.place, quiet=True))
             self._queue.append(step)
@@ -69,7 +63,7 @@ class Loader:
             self._work_through_queue()
 
     def _lazy_steps(self) -> Iterator[Step]:
-        for package, module in LAZY.items():
+        for package, module in library_state.LATER_IMPORTS.items():
             if self._setup.modules:
                 if Step.of(module, Place.NAMED) not in self._agenda.steps:
                     continue
@@ -106,8 +100,7 @@ class Loader:
                 shutil.rmtree(path, ignore_errors=True)
                 with contextlib.suppress(OSError):
                     os.unlink(path)
-            if library_state.TEMPLATES in watch.started:
-                library_state.TemplateFolder()
+            library_state.take_folders(watch.started)
             this.fail(self._describe_failure(step, watch))
 
         watch = Watch(self._setup, self._origins, *self._off_limits(step), fail)
@@ -128,7 +121,7 @@ class Loader:
                 fail()
         self.generators += watch.generators
         self.openmp = OpenMP()
-        library_state.forget_device_count()
+        library_state.after_import()
         roots = self._roots(step, baseline)
         self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
 
@@ -167,7 +160,7 @@ class Loader:
         unfit = {package_of(m) for offence in watch.offences for m in offence.modules}
         if not step.quiet or len({package_of(i.module) for i in step.imports}) == 1:
             unfit.add(package_of(step.imports[0].module))
-        writes = (w for w in watch.writes if w.variable not in HARMLESS_VARIABLES)
+        writes = (w for w in watch.writes if w.variable not in library_state.REREAD_VARIABLES)
         write = next((w for w in writes if package_of(w.module) in unfit), None)
 
         # A module moves to the end of sys.modules as it finishes, so dependencies come first there.

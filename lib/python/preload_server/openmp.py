@@ -10,8 +10,8 @@ from __future__ import annotations
 import ctypes
 import os
 import signal
-import sys
 
+from . import library_state
 from .hazards import loaded_libraries
 
 _PAUSE_HARD = 2
@@ -23,9 +23,7 @@ class OpenMP:
 
     def __init__(self) -> None:
         self._runtimes = list(loaded_libraries("libomp[.-]|libiomp"))
-        self._threads = 0
-        if self._runtimes and hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
-            self._threads = torch.get_num_threads()  # type: ignore[union-attr]
+        self._threads = library_state.thread_count() if self._runtimes else 0
 
     def restore_thread_count(self) -> None:
         """Starting afresh makes them forget what torch has set, and torch sets it only once."""

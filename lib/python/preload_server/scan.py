@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from .library_state import VARIABLE_SETTERS
 from .steps import package_of
 
 ENVIRON = "os.environ"
 
 # Walking a tree is slow, and a file without one of these words changes nothing itself.
-SUSPECT = re.compile(rb"environ|putenv|unsetenv|dotenv|addsitedir|chdir|setaffinity|\bsys\b")
+_WORDS = ["environ", "putenv", "unsetenv", "addsitedir", "chdir", "setaffinity", r"\bsys\b"]
+SUSPECT = re.compile("|".join([*_WORDS, *VARIABLE_SETTERS]).encode())
 
 _ALIASES = {"os.environb": ENVIRON}
 _WATCHED = {ENVIRON, "sys.path", "sys.meta_path", "sys.modules", "sys.argv"}
@@ -21,7 +23,6 @@ _MUTATORS = _KEYED | {"update", "clear", "popitem", "append", "insert", "extend"
 _FUNCTIONS = {
     "putenv": ENVIRON,
     "unsetenv": ENVIRON,
-    "load_dotenv": ENVIRON,
     "addsitedir": "sys.path",
     "chdir": "the working folder",
     "sched_setaffinity": "the CPU affinity",
@@ -162,8 +163,10 @@ class Scope:
     def _call(self, call: ast.Call) -> tuple[str, frozenset[str] | None] | None:
         owner, _, function = self.name_of(call.func).rpartition(".")
         first = _names(call.args[:1]) if call.args else None
+        if function in VARIABLE_SETTERS:
+            return ENVIRON, None
         if function in _FUNCTIONS:
-            return _FUNCTIONS[function], None if function == "load_dotenv" else first
+            return _FUNCTIONS[function], first
         if owner in _WATCHED and function in _MUTATORS:
             if function == "update":
                 return owner, _updated_names(call)

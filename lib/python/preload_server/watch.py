@@ -63,6 +63,10 @@ def importing() -> tuple[str, ...]:
     return tuple(reversed(names))
 
 
+def _innermost() -> str:
+    return "".join(importing()[-1:])
+
+
 class Watch:
     def __init__(
         self,
@@ -178,19 +182,19 @@ class Watch:
     def _on_write(self, name: str) -> None:
         if name in self._setup.varying:
             self.object(f"sets {name}")
-        self.writes.append(Write(name, "".join(importing()[-1:]), len(self.started)))
+        self.writes.append(Write(name, _innermost(), len(self.started)))
 
     def _on_pid(self, original: Any) -> int:
         self._asked_for_pid.update(importing()[-1:])
         return _Pid(original())
 
     def _on_entropy(self, original: Any, size: int) -> Any:
-        if not library_state.handles_entropy_of("".join(importing()[-1:])):
+        if not library_state.may_draw_entropy(_innermost()):
             self.object("draws random bytes, which the ranks would share")
         return original(size)
 
     def _on_draw(self, original: Any, bits: int) -> Any:
-        if importing()[-1:] != (library_state.HARMLESS_DRAWER,):
+        if not library_state.facts_of(_innermost()).may_draw_from_python:
             return original(bits)
         self.draws.append(bits)
         return random.Random().getrandbits(bits)
@@ -203,7 +207,7 @@ class Watch:
 
     def _on_temporary(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
-        if importing()[-1:] != (library_state.TEMPLATES,):
+        if not library_state.facts_of(_innermost()).take_folder:
             self.temporaries.append(made[1] if isinstance(made, tuple) else made)
         return made
 
