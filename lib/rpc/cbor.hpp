@@ -1,12 +1,9 @@
 #pragma once
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
-#include <optional>
 #include <variant>
 
 #include "base/error.hpp"
-#include "base/time.hpp"
+#include "base/json.hpp"
 #include "rpc/wire.hpp"
 
 /// What a codec.cpp needs. It lists each struct's members with NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE,
@@ -41,27 +38,6 @@ T unpack(std::string_view bytes) {
   template std::string launch::rpc::pack(const Type&); \
   template Type launch::rpc::unpack<Type>(std::string_view)
 // NOLINTEND(bugprone-macro-parentheses)
-
-/// A count of nanoseconds.
-template <>
-struct nlohmann::adl_serializer<launch::Duration> {
-  using Duration = launch::Duration;
-  static void to_json(json& out, Duration value) { out = value.count(); }
-  static void from_json(const json& in, Duration& value) {
-    value = std::clamp(Duration(in.get<Duration::rep>()), Duration(), launch::kLongestDuration);
-  }
-};
-
-/// The value, or null.
-template <typename T>
-struct nlohmann::adl_serializer<std::optional<T>> {
-  static void to_json(json& out, const std::optional<T>& value) {
-    out = value ? json(*value) : json();
-  }
-  static void from_json(const json& in, std::optional<T>& value) {
-    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
-  }
-};
 
 /// The index of the alternative, and its value.
 template <typename... T>
