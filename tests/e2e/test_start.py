@@ -61,7 +61,7 @@ def test_the_stack_hook_leaves_no_trace_and_keeps_the_users_sitecustomize(launch
     """)
     for path in (None, "", launch.folder / "site", ":a::b"):
         env = {"PYTHONPATH": path}
-        plain = launch.start_command(sys.executable, script, env=env).wait(0)
+        plain = launch.start_command(sys.executable, "-u", script, env=env).wait(0)
         job = launch.run(script, env=env)
         assert (job.out, job.err) == (plain.out, "")
 
