@@ -6,26 +6,17 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/wrappers.hpp"
+#include "supervise/evidence.hpp"
+#include "supervise/testimony.hpp"
 #include "topology/cgroup.hpp"
 
 namespace launch::agent {
-namespace {
 
-constexpr std::size_t kLastLines = 20;
-// An error older than this was one that the rank logged and lived with.
-constexpr double kStaleComplaintSeconds = 120;
-// When thousands of ranks fail, only the first few can be the cause.
-constexpr std::size_t kMostWitnesses = 32;
-
-}  // namespace
-
-Attempt::Attempt(Surroundings surroundings, job::Membership membership,
-                 std::function<void(supervise::Fate)> on_exit)
+Attempt::Attempt(Surroundings surroundings, job::Membership membership, OnExit on_exit)
     : with_(std::move(surroundings)),
       membership_(std::move(membership)),
       on_exit_(std::move(on_exit)),
@@ -40,62 +31,98 @@ Attempt::~Attempt() {
   }
 }
 
-void Attempt::start() {
+void Attempt::start(OnStarted done) {
   const Setup& setup = with_.setup;
+  const int count = setup.rank_count();
   no_input_ = os::open_file("/dev/null", O_RDONLY);
-  ranks_.reserve(setup.placement.seats.size());  // callbacks hold references
-  plan::Plan plan =
-      plan::make_plan(setup.spec, setup.command, setup.placement, membership_, setup.env,
-                      [this](int local_rank) { return file_variables(local_rank); });
-  std::vector<output::WriteEnds> ends(ranks_.size());
-  const auto launch_of = [&](int local_rank, bool hooked) {
-    os::Launch launch =
-        prepare(plan.ranks.at(local_rank), ranks_.at(local_rank), ends.at(local_rank), hooked);
-    launch.argv = plan.argv(local_rank);
-    return launch;
+  ranks_.resize(count);
+  batch_ = {.plan = plan::make_plan(setup.spec, setup.command, setup.placement, membership_,
+                                    setup.env, variables_by_rank()),
+            .ends = std::vector<output::WriteEnds>(count),
+            .pause = with_.reaper.pause(),
+            .done = std::move(done)};
+  if (with_.preload == nullptr) return spawn();
+  with_.preload->fork_ranks(
+      count, [this](int index) { return launch_of(index, false); },
+      [this](const std::optional<std::vector<pid_t>>& forked) {
+        if (forked) return end_batch(*forked, std::nullopt);
+        batch_->cancelled ? end_batch({}, std::nullopt) : spawn();
+      });
+}
+
+void Attempt::spawn() {
+  const auto order_of = [this](int index) {
+    os::Spawner::Order order{launch_of(index, true)};
+    output::WriteEnds& ends = batch_->ends.at(index);
+    order.closed_afterwards.push_back(std::move(ends.out));
+    order.closed_afterwards.push_back(std::move(ends.err));
+    return order;
   };
-  const int count = static_cast<int>(ranks_.size());
-  std::optional<std::vector<pid_t>> forked;
-  if (with_.preload != nullptr)
-    forked = with_.preload->fork_ranks(count, [&](int i) { return launch_of(i, false); });
-  for (int i = 0; i < count; ++i) {
-    adopt(ranks_[i], forked ? forked->at(i) : os::spawn(launch_of(i, true)));
-    ends[i] = {};
-  }
-  // After the ranks, which need not wait for it.
+  spawner_.emplace(with_.loop, with_.setup.rank_count(), order_of,
+                   [this](const auto& pids, const auto& error) { end_batch(pids, error); });
+  watch_memory();
+}
+
+// While the ranks start, which need not wait for it.
+void Attempt::watch_memory() {
+  if (memory_) return;
   memory_.emplace(topology::cgroup_folders("memory"));
   memory_kills_ = memory_->kills();
 }
 
-Environment Attempt::file_variables(int local_rank) {
-  Rank& rank = ranks_.emplace_back();
-  Environment variables = with_.variables;
-  variables["TORCHELASTIC_ERROR_FILE"] = rank.error_file = with_.logs.error_file(local_rank);
-  if (with_.setup.spec.supervision.hang_timeout) {
-    rank.live.heartbeat_file = with_.run_folder.keep_file(sformat("heartbeat_{}", local_rank), "");
-    variables["LAUNCH_HEARTBEAT"] = rank.live.heartbeat_file;
-  }
-  return variables;
+void Attempt::cancel_starts() {
+  if (!batch_ || std::exchange(batch_->cancelled, true)) return;
+  spawner_ ? spawner_->cancel() : with_.preload->cancel_forks();
 }
 
-os::Launch Attempt::prepare(plan::RankPlan& plan, Rank& rank, output::WriteEnds& ends,
-                            bool hooked) {
-  const Setup& setup = with_.setup;
-  const int local_rank = plan.seat.local_rank;
-  if (rank.live.output.out == nullptr) {
-    const output::RankName name{plan.rank, local_rank, membership_.world_size, setup.spec.role,
-                                host_};
-    rank.live.output = with_.relay.open(name, with_.logs.attempt_folder(), ends);
-    rank.live.rank = plan.rank;
-    rank.live.cpus = plan.seat.cpus;
-    rank.live.gpus = plan.seat.gpus;
-    rank.result = {.rank = plan.rank,
-                   .local_rank = local_rank,
-                   .host = host_,
-                   .log_folder = with_.logs.lasting_folder(local_rank)};
+void Attempt::end_batch(const std::vector<pid_t>& pids, const std::optional<Error>& error) {
+  for (std::size_t i = 0; i < pids.size(); ++i) {
+    if (pids[i] != 0) adopt(ranks_[i], pids[i]);
   }
+  watch_memory();
+  const OnStarted done = std::move(batch_->done);
+  batch_.reset();
+  done(error);
+}
+
+std::vector<Environment> Attempt::variables_by_rank() const {
+  std::vector<Environment> all;
+  for (const auto& seat : with_.setup.placement.seats) {
+    Environment& variables = all.emplace_back(with_.variables);
+    variables["TORCHELASTIC_ERROR_FILE"] = with_.folders.error_file(seat.local_rank);
+    if (auto file = with_.folders.heartbeat_file(seat.local_rank); !file.empty())
+      variables["LAUNCH_HEARTBEAT"] = std::move(file);
+  }
+  return all;
+}
+
+void Attempt::open_output(int index) {
+  const plan::RankPlan& plan = batch_->plan.ranks.at(index);
+  const int local_rank = plan.seat.local_rank;
+  const output::RankName name{plan.rank, local_rank, membership_.world_size, with_.setup.spec.role,
+                              host_};
+  ranks_.at(index) = {.live = {.rank = plan.rank,
+                               .cpus = plan.seat.cpus,
+                               .gpus = plan.seat.gpus,
+                               .heartbeat_file = with_.folders.heartbeat_file(local_rank),
+                               .output = with_.relay.open(name, with_.folders.log_folder(),
+                                                          batch_->ends.at(index))},
+                      .result = {.rank = plan.rank,
+                                 .local_rank = local_rank,
+                                 .host = host_,
+                                 .started_at = wall_time(),
+                                 .log_folder = with_.folders.lasting_folder(local_rank)}};
+}
+
+// A rank may be asked for more than once, as when --preload gives way to a plain start.
+os::Launch Attempt::launch_of(int index, bool hooked) {
+  const Setup& setup = with_.setup;
+  if (ranks_.at(index).live.output.out == nullptr) open_output(index);
+  plan::RankPlan& plan = batch_->plan.ranks.at(index);
+  const output::WriteEnds& ends = batch_->ends.at(index);
   if (hooked && with_.hook != nullptr) with_.hook->add_to(plan.env, setup.env);
   return {.path = setup.command.path,
+          .argv = batch_->plan.argv(index),
           .env = plan::merge_environment(setup.env, plan.env),
           .stdin_fd = setup.spec.output.stdin_rank == plan.rank ? STDIN_FILENO : no_input_.get(),
           .stdout_fd = ends.out.get(),
@@ -107,11 +134,10 @@ os::Launch Attempt::prepare(plan::RankPlan& plan, Rank& rank, output::WriteEnds&
 
 void Attempt::adopt(Rank& rank, pid_t pid) {
   rank.live.pid = rank.result.pid = pid;
-  rank.result.started_at = wall_time();
+  rank.result.told_to_stop = stopped_at_.has_value();
   ++running_;
   leftovers_.add_rank(pid);
   with_.reaper.watch(pid, [this, &rank](const os::Exit& exit) { on_exit(rank, exit); });
-  if (with_.setup.spec.log_events) log::say("rank {} started, with pid {}", rank.live.rank, pid);
 }
 
 void Attempt::on_exit(Rank& rank, const os::Exit& exit) {
@@ -122,14 +148,12 @@ void Attempt::on_exit(Rank& rank, const os::Exit& exit) {
   result.killed_by_us = result.told_to_stop && signals_sent_.contains(exit.signal);
   result.ended_at = wall_time();
   result.peak_memory = exit.peak_memory;
-  if (with_.setup.spec.log_events)
-    log::say("rank {} ended, with status {}", result.rank, exit.status());
   const bool fell = exit.status() != 0 && !result.told_to_stop;
   const bool said_all =
-      fell && (++fallen_ > kMostWitnesses || !leftovers_.passes_on_output(result.pid));
+      fell && (++fallen_ > supervise::kMostWitnesses || !leftovers_.passes_on_output(result.pid));
   if (fell || result.told_to_stop) gather_evidence(rank);
   if (said_all) rank.last_words = rank.tail();
-  on_exit_(supervise::fate_of(result));
+  on_exit_(result);
 }
 
 void Attempt::gather_evidence(Rank& rank) {
@@ -139,31 +163,19 @@ void Attempt::gather_evidence(Rank& rank) {
   result.complaint = complaint_of(rank);
   result.wanted_input = with_.setup.spec.output.stdin_rank != result.rank &&
                         supervise::ran_out_of_input(rank.tail().text(), result.complaint);
-  // A shell passes its child's SIGKILL on as 137, and a DataLoader as an exception.
-  const bool killed = result.status == exit_status::of_signal(SIGKILL) ||
-                      (result.complaint && contains(result.complaint->message, "signal: Killed"));
-  if (killed && !result.killed_by_us && memory_ && memory_->kills() > memory_kills_) {
+  if (supervise::was_killed_from_outside(result) && memory_->kills() > memory_kills_)
     result.out_of_memory = memory_->describe_limit();
-  }
 }
 
 std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) const {
-  std::optional<supervise::Complaint> complaint;
+  supervise::Statements said{.recorded = error_files_.complaint_of(rank.result.local_rank)};
   const output::Tail tail = rank.tail();  // a wrapper may have joined the two streams
   if (auto found = supervise::find_complaint(tail.text())) {
-    complaint = std::move(found->complaint);
-    complaint->time = tail.time_at(found->offset);
+    said.printed = std::move(found->complaint);
+    said.printed->time = tail.time_at(found->offset);
   }
-  if (auto recorded = error_files_.complaint_of(rank.result.local_rank)) {
-    if (complaint && complaint->time > recorded->time - 2)
-      recorded->about_peer |= complaint->about_peer && !complaint->vague;
-    complaint = std::move(recorded);
-  } else if (complaint && wall_time() - complaint->time > kStaleComplaintSeconds) {
-    return std::nullopt;
-  }
-  // What a rank says once it has been signalled is an effect, not a cause.
-  if (complaint && rank.result.told_to_stop && complaint->time > *stopped_at_) return std::nullopt;
-  return complaint;
+  if (rank.result.told_to_stop) said.signalled_at = stopped_at_;
+  return supervise::weigh(std::move(said), wall_time());
 }
 
 bool Attempt::read_error_files(const os::Callback& done) {
@@ -171,7 +183,7 @@ bool Attempt::read_error_files(const os::Callback& done) {
     std::map<int, std::string> paths;
     for (const auto& rank : ranks_) {
       if (rank.live.pid != 0 && (rank.live.status != 0 || rank.result.told_to_stop))
-        paths[rank.result.local_rank] = rank.error_file;
+        paths[rank.result.local_rank] = with_.folders.error_file(rank.result.local_rank);
     }
     error_files_.read(paths, done);
   }
@@ -229,28 +241,11 @@ std::string Attempt::describe_awaited() const {
   return ranks_gone() ? leftovers_.describe_awaited() : shorten(format_ranks(running_ranks()), 40);
 }
 
-void Attempt::note(supervise::Interruption why) {
-  why.time = wall_time();
-  if (why.host.empty()) why.host = host_;
-  if (why.cause == supervise::Cause::kExitTimeout) {
-    const std::vector<int> late = running_ranks();
-    if (late.size() == 1) why.rank = late[0];
-    why.message = sformat("{} on {} {}", shorten(format_ranks(late), 40), host_, why.message);
-  }
-  interruptions_.push_back(std::move(why));
-}
-
 void Attempt::note_timer(pid_t pid, const std::string& scope) {
   const pid_t session = ::getsid(pid);
   for (auto& rank : ranks_) {
     if (rank.live.pid == session) rank.result.expired_timer = scope;
   }
-}
-
-std::vector<pid_t> Attempt::pids() const {
-  std::vector<pid_t> pids;
-  for (const auto& rank : live_ranks()) pids.push_back(rank.pid);
-  return pids;
 }
 
 std::vector<hang::LiveRank> Attempt::live_ranks() const {
@@ -262,42 +257,22 @@ std::vector<hang::LiveRank> Attempt::live_ranks() const {
 }
 
 supervise::NodeResult Attempt::result() {
-  std::vector<Rank*> witnesses;
-  bool any_failed = false;
+  std::vector<supervise::RankResult> results;
   for (auto& rank : ranks_) {
     if (rank.live.pid == 0) continue;
     if (!rank.live.status) rank.result.ended_at = wall_time();
     // Its last words may have come after its exit, through a filter.
     const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
     if (fell || error_files_.complaint_of(rank.result.local_rank)) gather_evidence(rank);
-    any_failed |= rank.result.status != 0;
-    witnesses.push_back(&rank);
+    results.push_back(rank.result);
   }
-  // Those with an error of their own first, then the silent, then the victims.
-  const auto order = [](const Rank* rank) {
-    const auto& result = rank->result;
-    const bool own = result.complaint ? !result.complaint->about_peer
-                                      : !result.told_to_stop && result.status != 0;
-    return std::pair(own                ? 0
-                     : result.complaint ? 2
-                                        : 1,
-                     result.complaint ? result.complaint->time : result.ended_at);
+  const auto output_of = [this](const supervise::RankResult& rank) {
+    return ranks_.at(rank.rank - membership_.first_rank).tail().text();
   };
-  std::sort(witnesses.begin(), witnesses.end(),
-            [&](auto* a, auto* b) { return order(a) < order(b); });
-
-  supervise::NodeResult result{.attempt = membership_.attempt,
-                               .interruptions = interruptions_,
-                               .killed = leftovers_.killed()};
-  for (Rank* rank : witnesses) {
-    auto& entry = result.ranks.emplace_back(rank->result);
-    if (result.ranks.size() > kMostWitnesses) {
-      if (entry.complaint) entry.complaint->error_file.clear();
-    } else if (any_failed) {
-      entry.last_lines = supervise::last_lines(rank->tail().text(), kLastLines);
-    }
-  }
-  return result;
+  return {.attempt = membership_.attempt,
+          .ranks =
+              supervise::line_up_witnesses(std::move(results), with_.setup.rank_count(), output_of),
+          .killed = leftovers_.killed()};
 }
 
 }  // namespace launch::agent

@@ -13,8 +13,9 @@
 #include "hang/live_ranks.hpp"
 #include "hang/stack_hook.hpp"
 #include "os/children.hpp"
+#include "os/spawner.hpp"
 #include "output/relay.hpp"
-#include "supervise/supervisor.hpp"
+#include "supervise/outcome.hpp"
 #include "topology/memory.hpp"
 
 namespace launch::agent {
@@ -28,21 +29,26 @@ class Attempt {
     os::Loop& loop;
     os::Reaper& reaper;
     output::Relay& relay;
-    LogFolders& logs;
-    os::RunFolder& run_folder;
+    const AttemptFolders& folders;
     const hang::StackHook* hook = nullptr;
     preload::ForkServer* preload = nullptr;
     Environment variables;  ///< for every rank: payloads, the timer FIFO
   };
 
-  Attempt(Surroundings surroundings, job::Membership membership,
-          std::function<void(supervise::Fate)> on_exit);
+  using OnExit = std::function<void(const supervise::RankResult&)>;
+  /// It may destroy the attempt.
+  using OnStarted = std::function<void(const std::optional<Error>&)>;
+
+  Attempt(Surroundings surroundings, job::Membership membership, OnExit on_exit);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
 
-  /// Throws Error; the ranks that it did start are then still running.
-  void start();
+  /// `done` follows once no start is under way. After an error, some ranks may be running.
+  /// Throws Error if there can be no plan.
+  void start(OnStarted done);
+  void cancel_starts();
+  bool starting() const { return batch_.has_value(); }
 
   /// Whether a rank that still runs has a connection, or has just printed an error.
   bool survivors_may_end_alone();
@@ -71,11 +77,9 @@ class Attempt {
   /// For people: whom the end of the attempt waits for.
   std::string describe_awaited() const;
 
-  /// Fills in when and where, and which ranks an --exit-timeout is about.
-  void note(supervise::Interruption why);
   void note_timer(pid_t pid, const std::string& scope);
 
-  std::vector<pid_t> pids() const;
+  std::vector<int> running_ranks() const;
   std::vector<hang::LiveRank> live_ranks() const;
   supervise::NodeResult result();
 
@@ -83,25 +87,38 @@ class Attempt {
   struct Rank {
     hang::LiveRank live;
     supervise::RankResult result;
-    std::string error_file;
     std::optional<output::Tail> last_words;  ///< what comes later is from its helpers
 
     output::Tail tail() const { return last_words ? *last_words : live.output.tail(); }
   };
 
-  Environment file_variables(int local_rank);
-  os::Launch prepare(plan::RankPlan& plan, Rank& rank, output::WriteEnds& ends, bool hooked);
+  /// What is needed only while the ranks are being started.
+  struct Batch {
+    plan::Plan plan;
+    std::vector<output::WriteEnds> ends;
+    os::Reaper::Pause pause;
+    OnStarted done;
+    bool cancelled = false;
+  };
+
+  std::vector<Environment> variables_by_rank() const;
+  os::Launch launch_of(int index, bool hooked);
+  void open_output(int index);
+  void spawn();
+  void watch_memory();
+  void end_batch(const std::vector<pid_t>& pids, const std::optional<Error>& error);
   void adopt(Rank& rank, pid_t pid);
   void on_exit(Rank& rank, const os::Exit& exit);
   void gather_evidence(Rank& rank);
-  std::vector<int> running_ranks() const;
   std::optional<supervise::Complaint> complaint_of(const Rank& rank) const;
 
   Surroundings with_;
   job::Membership membership_;
-  std::function<void(supervise::Fate)> on_exit_;
+  OnExit on_exit_;
   std::string host_;
   os::Fd no_input_;
+  std::optional<Batch> batch_;
+  std::optional<os::Spawner> spawner_;
   std::vector<Rank> ranks_;
   int running_ = 0;
   std::size_t fallen_ = 0;
@@ -109,7 +126,6 @@ class Attempt {
   ErrorFiles error_files_{with_.loop};
   std::optional<double> stopped_at_;
   std::set<int> signals_sent_;
-  std::vector<supervise::Interruption> interruptions_;
   std::optional<topology::Memory> memory_;
   std::int64_t memory_kills_ = 0;
 };

@@ -16,11 +16,16 @@ void Ending::hurry() {
   if (!std::exchange(hurried_, true) && flushing_) flush();
 }
 
-void Ending::publish(bool whole_summary) {
-  const std::string annotation = publisher_.announce(whole_summary);
+void Ending::publish(bool whole_summary, std::optional<TimePoint> deadline) {
+  const std::string annotation = reporter_.announce(whole_summary);
   if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
   send_reports();
-  if (supervise::was_told_to_end(publisher_.verdict())) hurry();
+  if (supervise::was_told_to_end(reporter_.verdict())) hurry();
+  if (!deadline) return;
+  if (*deadline <= Clock::now()) return hurry();
+  time_limit_.start_at(*deadline, [this] {
+    interrupt({supervise::Cause::kTimeout, exit_status::kTimeLimit, "--timeout ran out"});
+  });
 }
 
 void Ending::flush() {
@@ -35,7 +40,7 @@ void Ending::flush() {
 
 void Ending::interrupt(const supervise::Interruption& why) {
   if (status_ == 0) {
-    publisher_.overrule(why);
+    reporter_.overrule(why);
     send_reports();
   }
   hurry();
@@ -48,9 +53,9 @@ void Ending::abandon(const Error& error) {
 }
 
 void Ending::send_reports() {
-  status_ = publisher_.verdict().exit_code;
+  status_ = reporter_.verdict().exit_code;
   std::vector<ReportFile> files;
-  for (auto& report : publisher_.render_reports()) {
+  for (auto& report : reporter_.render_reports()) {
     // Those for the console take their turn behind the ranks' output.
     if (report.path == "/dev/stdout") {
       relay_.announce(output::kStdout, report.text);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "agent/publisher.hpp"
+#include "agent/reporter.hpp"
 #include "base/error.hpp"
 #include "os/worker.hpp"
 #include "output/relay.hpp"
@@ -11,13 +11,14 @@ namespace launch::agent {
 /// reader of the output. It stops the loop when they are done.
 class Ending {
  public:
-  Ending(os::Loop& loop, output::Relay& relay, Publisher& publisher)
-      : loop_(loop), relay_(relay), publisher_(publisher) {}
+  Ending(os::Loop& loop, output::Relay& relay, Reporter& reporter)
+      : loop_(loop), relay_(relay), reporter_(reporter) {}
 
   /// Someone waits for the job to be gone, so a reader or a disk that takes nothing is given up.
   void hurry();
 
-  void publish(bool whole_summary);
+  /// `deadline` is that of --timeout, which bounds these steps too.
+  void publish(bool whole_summary, std::optional<TimePoint> deadline);
   void flush();
 
   /// Came when only output was left. It becomes the outcome of a job that had succeeded.
@@ -35,9 +36,10 @@ class Ending {
 
   os::Loop& loop_;
   output::Relay& relay_;
-  Publisher& publisher_;
+  Reporter& reporter_;
   os::Worker worker_{loop_};
   os::Timer patience_{loop_};
+  os::Timer time_limit_{loop_};
   int unwritten_ = 0;  ///< sets of reports that the worker has
   int status_ = 0;
   bool hurried_ = false;

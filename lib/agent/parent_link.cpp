@@ -4,9 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-
-#include "base/format.hpp"
-#include "base/text.hpp"
+#include <nlohmann/json.hpp>
 
 namespace launch::agent {
 
@@ -18,10 +16,8 @@ ParentLink::ParentLink(os::Loop& loop, int socket, OnGone on_gone)
 void ParentLink::tell_started(int attempt, const std::vector<pid_t>& pids) {
   constexpr std::size_t kMostUnsent = 1 << 20;
   if (unsent_.size() > kMostUnsent) return;
-  std::vector<std::string> numbers;
-  for (const pid_t pid : pids) numbers.push_back(std::to_string(pid));
   unsent_ +=
-      sformat(R"({{"event":"started","attempt":{},"pids":[{}]}})", attempt, join(numbers, ",")) +
+      nlohmann::ordered_json{{"event", "started"}, {"attempt", attempt}, {"pids", pids}}.dump() +
       "\n";
   write();
 }

@@ -33,11 +33,11 @@ int show_plan(const job::JobSpec& spec, const Environment& env) {
 
 // Whatever stops `work` is said and reported like any other end of the job.
 template <typename Work>
-int reporting_errors(Publisher& publisher, const Work& work) {
+int reporting_errors(Reporter& reporter, const Work& work) {
   const auto report = [&](const Error& error) {
-    publisher.overrule({supervise::Cause::kLauncherError, error.status(), error.what()});
-    os::write_all(STDOUT_FILENO, publisher.announce(true));
-    return status_after(write_reports(publisher.render_reports()), publisher.verdict().exit_code);
+    reporter.overrule({supervise::Cause::kLauncherError, error.status(), error.what()});
+    os::write_all(STDOUT_FILENO, reporter.announce(true));
+    return status_after(write_reports(reporter.render_reports()), reporter.verdict().exit_code);
   };
   try {
     return work();
@@ -69,8 +69,8 @@ Setup set_up(const job::JobSpec& spec, const Environment& env) {
 int run(const job::JobSpec& spec, const Environment& env) {
   for (const auto& warning : spec.warnings) log::say_line(warning);
   if (spec.dry_run) return show_plan(spec, env);
-  Publisher publisher = excusing_errors(spec, env, [&] { return Publisher(spec, env); });
-  return reporting_errors(publisher, [&] {
+  Reporter reporter = excusing_errors(spec, env, [&] { return Reporter(spec, env); });
+  return reporting_errors(reporter, [&] {
     os::hide_inherited_descriptors();
     os::open_procfs_to_user();
     const Setup setup = excusing_errors(spec, env, [&] { return set_up(spec, env); });
@@ -79,7 +79,7 @@ int run(const job::JobSpec& spec, const Environment& env) {
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     return guard(signals, [&](Lifeline& lifeline) {
       const int status =
-          reporting_errors(publisher, [&] { return keep_job(setup, lifeline, folder, publisher); });
+          reporting_errors(reporter, [&] { return keep_job(setup, lifeline, folder, reporter); });
       folder.remove();
       return status;
     });

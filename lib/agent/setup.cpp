@@ -9,6 +9,7 @@
 #include "cluster/cluster.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
+#include "os/spawner.hpp"
 
 namespace launch::agent {
 namespace {
@@ -45,14 +46,18 @@ Setup make_setup(const job::JobSpec& spec, const Environment& env) {
   return setup;
 }
 
-void claim_descriptors(const Setup& setup) {
+std::uint64_t descriptors_needed(const Setup& setup) {
   constexpr std::uint64_t kOurOwn = 24;
   const job::JobSpec& spec = setup.spec;
   const bool logs = spec.output.tee.any() || spec.output.redirects.any();
   // Two pipes and a store connection; forked ranks' pipes all have both ends open for a moment.
   const std::uint64_t each = 3 + (logs ? 2 : 0) + (spec.preload.enabled ? 1 : 0);
-  const std::uint64_t needed =
-      kOurOwn + each * setup.rank_count() + 2 * spec.payloads.sources.size();
+  const std::uint64_t starting = std::min(setup.rank_count(), os::Spawner::kMostOrders);
+  return kOurOwn + each * setup.rank_count() + starting + 2 * spec.payloads.sources.size();
+}
+
+void claim_descriptors(const Setup& setup) {
+  const std::uint64_t needed = descriptors_needed(setup);
   const std::uint64_t limit = os::raise_descriptor_limit();
   if (limit >= needed) return;
   throw launcher_error(

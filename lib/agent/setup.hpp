@@ -21,6 +21,8 @@ struct Setup {
 /// Looks at the program and the machine, and refuses a job that cannot work. Throws Error.
 Setup make_setup(const job::JobSpec& spec, const Environment& env);
 
+std::uint64_t descriptors_needed(const Setup& setup);
+
 /// Refuses a job that the limit on open files would stop half-way. Throws Error.
 void claim_descriptors(const Setup& setup);
 

@@ -5,11 +5,8 @@
 #include <cerrno>
 
 namespace launch::agent {
-namespace {
 
-constexpr Duration kTwinWindow = 250ms;
-
-}  // namespace
+using supervise::SignalMerger;
 
 SignalGate::SignalGate(os::Loop& loop, const Lifeline& lifeline, bool scheduler_signals_ranks,
                        std::function<void(int)> on_signal)
@@ -29,7 +26,7 @@ void SignalGate::read_lifeline() {
   const auto got = ::read(lifeline_, &signal, 1);
   if (got == 0 || (got < 0 && errno != EAGAIN)) return on_signal_(SIGKILL);
   lifeline_watch_.when_readable([this] { read_lifeline(); });
-  if (got > 0) sight(signal, false);
+  if (got > 0) take(signal, SignalMerger::Way::kThroughGuard);
 }
 
 void SignalGate::read_own() {
@@ -38,33 +35,20 @@ void SignalGate::read_own() {
   for (int taken = 0; taken < 8; ++taken) {
     const auto signal = own_.take();
     if (!signal) return;
-    sight(*signal, true);
+    take(*signal, SignalMerger::Way::kDirect);
   }
 }
 
-void SignalGate::sight(int signal, bool direct) {
-  if (signal != SIGCHLD && signal != SIGCONT && signal != SIGTSTP) {
-    const auto earlier = sightings_.find(signal);
-    if (earlier != sightings_.end() && earlier->second.direct != direct &&
-        !earlier->second.twinned && Clock::now() - earlier->second.time < 4 * kTwinWindow) {
-      earlier->second.twinned = true;
-      return;
-    }
-    sightings_[signal] = {Clock::now(), direct};
-  }
-  on_signal_(signal);
+void SignalGate::take(int signal, SignalMerger::Way way) {
+  if (merger_.is_new(signal, way, Clock::now())) on_signal_(signal);
 }
 
 void SignalGate::pass_on(int signal, os::Callback send) {
-  const auto sighting = sightings_.find(signal);
-  if (!scheduler_signals_ranks_ || sighting == sightings_.end() ||
-      Clock::now() - sighting->second.time > kTwinWindow) {
-    return send();
-  }
+  if (!scheduler_signals_ranks_ || !merger_.came_just_now(signal, Clock::now())) return send();
   const auto timer = delayed_.emplace(delayed_.end(), loop_);
-  timer->start(kTwinWindow, [this, timer, signal, send = std::move(send)] {
+  timer->start(SignalMerger::kTwinWindow, [this, timer, signal, send = std::move(send)] {
     read_own();
-    if (!sightings_[signal].twinned) send();
+    if (!merger_.came_both_ways(signal)) send();
     delayed_.erase(timer);
   });
 }

@@ -2,16 +2,15 @@
 
 #include <functional>
 #include <list>
-#include <map>
 
 #include "agent/guard.hpp"
 #include "os/loop.hpp"
 #include "os/signals.hpp"
+#include "supervise/signals.hpp"
 
 namespace launch::agent {
 
-/// Joins the signals that the guard passes on with those sent to the keeper itself. One that
-/// reaches both, as from scancel or systemd, is one signal.
+/// Reads the signals that the guard passes on and those sent to the keeper itself, and merges them.
 class SignalGate {
  public:
   /// `on_signal` gets SIGKILL when the guard has died.
@@ -23,15 +22,9 @@ class SignalGate {
   void pass_on(int signal, os::Callback send);
 
  private:
-  struct Sighting {
-    TimePoint time;
-    bool direct = false;
-    bool twinned = false;
-  };
-
   void read_lifeline();
   void read_own();
-  void sight(int signal, bool direct);
+  void take(int signal, supervise::SignalMerger::Way way);
 
   os::Loop& loop_;
   int lifeline_;
@@ -40,7 +33,7 @@ class SignalGate {
   os::SignalReader own_;
   os::Watch lifeline_watch_;
   os::Watch own_watch_;
-  std::map<int, Sighting> sightings_;
+  supervise::SignalMerger merger_;
   std::list<os::Timer> delayed_;
 };
 

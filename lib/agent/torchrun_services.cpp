@@ -27,6 +27,16 @@ void TorchrunServices::open_timers(os::Loop& loop, const Setup& setup, os::RunFo
   folder.keep_reachable(timers->path(), timers->fd());
 }
 
+void TorchrunServices::follow(supervise::EventStream& events) {
+  namespace fact = supervise::fact;
+  events.subscribe([this](const supervise::Event& event) {
+    if (!timers) return;
+    if (std::holds_alternative<fact::Suspended>(event.fact)) timers->set_paused(true);
+    if (std::holds_alternative<fact::Resumed>(event.fact)) timers->set_paused(false);
+    if (std::holds_alternative<fact::AttemptEnded>(event.fact)) timers->clear();
+  });
+}
+
 void TorchrunServices::open_liveness(os::Loop& loop, const Setup& setup,
                                      std::function<std::string()> phase) {
   const auto text = lookup_filled(with_users_variables(setup), "TORCHELASTIC_HEALTH_CHECK_PORT");

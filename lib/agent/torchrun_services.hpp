@@ -8,6 +8,7 @@
 #include "ctl/liveness.hpp"
 #include "hang/file_timers.hpp"
 #include "os/run_folder.hpp"
+#include "supervise/event.hpp"
 
 namespace launch::agent {
 
@@ -17,6 +18,9 @@ struct TorchrunServices {
 
   /// Throws Error.
   void open_timers(os::Loop& loop, const Setup& setup, os::RunFolder& folder, OnExpiry on_expiry);
+
+  /// Timers stand still while the job is suspended, and end with their attempt.
+  void follow(supervise::EventStream& events);
 
   /// A port that cannot be had is a warning, as under torchrun.
   void open_liveness(os::Loop& loop, const Setup& setup, std::function<std::string()> phase);

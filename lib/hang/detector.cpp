@@ -44,14 +44,22 @@ Detector::Detector(os::Loop& loop, const job::SupervisionSpec& spec, const LiveR
       on_hang_(std::move(on_hang)),
       watchdog_(loop, live_ranks, spec, [this](const supervise::Due& due) { on_overdue(due); }) {}
 
-void Detector::ranks_started() {
-  ++attempts_seen_;
-  watchdog_.start();
-}
-
-void Detector::ranks_ended() {
-  watchdog_.stop();
-  collector_.cut_short();
+void Detector::follow(supervise::EventStream& events) {
+  namespace fact = supervise::fact;
+  using supervise::Phase;
+  events.on<fact::AllRanksStarted>([this](const auto&, const auto&) {
+    ++attempts_seen_;
+    watchdog_.start();
+  });
+  events.on<fact::Suspended>([this](const auto&, const auto&) { watchdog_.set_paused(true); });
+  events.on<fact::Resumed>([this](const auto&, const auto&) { watchdog_.set_paused(false); });
+  events.on<fact::PhaseChanged>([this](const auto& changed, const auto&) {
+    if (changed.phase != Phase::kRunning && changed.phase != Phase::kSuspended) watchdog_.stop();
+  });
+  events.on<fact::AttemptEnded>([this](const auto&, const auto&) {
+    watchdog_.stop();
+    collector_.cut_short();
+  });
 }
 
 std::optional<Duration> Detector::silence_of(const LiveRank& rank) {

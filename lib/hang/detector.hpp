@@ -13,7 +13,7 @@
 
 #include "hang/stack_collector.hpp"
 #include "hang/watchdog.hpp"
-#include "supervise/outcome.hpp"
+#include "supervise/event.hpp"
 
 namespace launch::hang {
 
@@ -36,12 +36,8 @@ class Detector {
   Detector(os::Loop& loop, const job::SupervisionSpec& spec, const LiveRanks& live_ranks,
            StackCollector& collector, AllNodes& nodes, OnHang on_hang);
 
-  void ranks_started();
-  void stop_watching() { watchdog_.stop(); }
-  void ranks_ended();
-
-  /// Time in which the ranks could not run is not held against them.
-  void set_paused(bool paused) { watchdog_.set_paused(paused); }
+  /// It watches while the ranks run, and time in which they could not is not held against them.
+  void follow(supervise::EventStream& events);
 
   /// None if the rank has shown no progress yet.
   std::optional<Duration> silence_of(const LiveRank& rank);

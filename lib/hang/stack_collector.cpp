@@ -1,6 +1,8 @@
 #include "hang/stack_collector.hpp"
 
 #include <fcntl.h>
+#include <linux/memfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <utility>
@@ -21,23 +23,25 @@ namespace {
 constexpr int kSpiesAtOnce = 8;
 constexpr Duration kQuiet = 50ms;
 
-std::vector<Frame> read_dump(const os::Fd& file) {
+std::string read_from_start(const os::Fd& file) {
   std::string text;
   ::lseek(file.get(), 0, SEEK_SET);
   os::read_all(file.get(), text, 1 << 20);
-  return parse_faulthandler_dump(text);
+  return text;
+}
+
+std::vector<Frame> read_dump(const os::Fd& file) {
+  return parse_faulthandler_dump(read_from_start(file));
 }
 
 }  // namespace
 
 StackCollector::StackCollector(os::Loop& loop, os::Reaper& reaper, LiveRanks live_ranks,
-                               const Environment& env, std::string interpreter,
-                               std::string run_folder)
+                               const Environment& env, std::string interpreter)
     : reaper_(reaper),
       live_ranks_(std::move(live_ranks)),
       env_(env),
       interpreter_(std::move(interpreter)),
-      run_folder_(std::move(run_folder)),
       timer_(loop) {}
 
 void StackCollector::collect(Done done) {
@@ -57,39 +61,45 @@ void StackCollector::collect(Done done) {
                         .pid = pid,
                         .awake = state == 'R' || state == 'S'});
   }
-  spy_ = find_spy();
+  spy_ = spy_name();
   next_to_spy_ = 0;
   spies_running_ = 0;
   timer_.start(kSpyLimit, [this] { ask_hooks(); });
   start_spies();
 }
 
-std::optional<std::string> StackCollector::find_spy() const {
+std::optional<std::string> StackCollector::spy_name() const {
   // LAUNCH_PY_SPY names the program; empty, it turns py-spy off.
-  if (env_.contains("LAUNCH_PY_SPY")) return lookup_filled(env_, "LAUNCH_PY_SPY");
-  return os::find_on_path("py-spy", os::parent_path(os::absolute_path(interpreter_)) + ":" +
-                                        lookup(env_, "PATH").value_or("/usr/bin"));
+  return env_.contains("LAUNCH_PY_SPY") ? lookup_filled(env_, "LAUNCH_PY_SPY") : "py-spy";
+}
+
+// A shell looks for it in the loop's stead: the job may hang because that very disk does.
+os::Launch StackCollector::spy_on(const Target& target, int nothing) const {
+  const std::string path = os::parent_path(os::absolute_path(interpreter_)) + ":" +
+                           lookup(env_, "PATH").value_or("/usr/bin");
+  return {.path = "/bin/sh",
+          .argv = {"sh", "-c", R"(exec "$0" dump --nonblocking --json --pid "$1")", *spy_,
+                   std::to_string(target.pid)},
+          .env = {"PATH=" + path},
+          .stdin_fd = nothing,
+          .stdout_fd = target.spy_output.get(),
+          .stderr_fd = nothing};
 }
 
 void StackCollector::start_spies() {
   while (spy_ && next_to_spy_ < targets_.size() && spies_running_ < kSpiesAtOnce) {
     Target& target = targets_[next_to_spy_++];
-    const std::string path = sformat("{}/stack_{}.json", run_folder_, target.stack.rank);
     const os::Fd nothing = os::open_file("/dev/null", O_RDWR);
-    const os::Fd result = os::open_file(path, O_WRONLY | O_CREAT | O_TRUNC);
+    target.spy_output =
+        os::Fd(static_cast<int>(::syscall(SYS_memfd_create, "py-spy", MFD_CLOEXEC)));
     try {
-      const pid_t pid = os::spawn(
-          {.path = *spy_,
-           .argv = {*spy_, "dump", "--nonblocking", "--json", "--pid", std::to_string(target.pid)},
-           .stdin_fd = nothing.get(),
-           .stdout_fd = result.get(),
-           .stderr_fd = nothing.get()});
-      target.spy =
-          std::make_unique<os::Child>(reaper_, pid, [this, &target, path](const os::Exit&) {
-            target.stack.frames = parse_py_spy(os::read_file(path).value_or(""));
-            --spies_running_;
-            start_spies();
-          });
+      const pid_t pid = os::spawn(spy_on(target, nothing.get()));
+      target.spy = std::make_unique<os::Child>(reaper_, pid, [this, &target](const os::Exit& exit) {
+        if (exit.status() == exit_status::kNotFound) spy_.reset();
+        target.stack.frames = parse_py_spy(read_from_start(std::exchange(target.spy_output, {})));
+        --spies_running_;
+        start_spies();
+      });
       ++spies_running_;
     } catch (const Error& error) {
       log::debug("py-spy: {}", error.what());

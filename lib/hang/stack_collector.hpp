@@ -12,6 +12,7 @@
 #include "os/children.hpp"
 #include "os/fd.hpp"
 #include "os/loop.hpp"
+#include "os/spawn.hpp"
 
 namespace launch::hang {
 
@@ -26,7 +27,7 @@ class StackCollector {
 
   /// `interpreter` is the ranks', beside which py-spy may be installed.
   StackCollector(os::Loop& loop, os::Reaper& reaper, LiveRanks live_ranks, const Environment& env,
-                 std::string interpreter, std::string run_folder);
+                 std::string interpreter);
 
   /// Those who ask while a collection is under way share its result.
   void collect(Done done);
@@ -40,10 +41,12 @@ class StackCollector {
     pid_t pid = 0;
     bool awake = false;  ///< so that it can answer a signal
     std::unique_ptr<os::Child> spy;
-    os::Fd dump;  ///< where the hook answers, if it was asked
+    os::Fd spy_output;  ///< in memory
+    os::Fd dump;        ///< where the hook answers, if it was asked
   };
 
-  std::optional<std::string> find_spy() const;
+  std::optional<std::string> spy_name() const;
+  os::Launch spy_on(const Target& target, int nothing) const;
   void start_spies();
   void ask_hooks();
   void await_hooks(TimePoint deadline, std::size_t size_before);
@@ -53,7 +56,6 @@ class StackCollector {
   LiveRanks live_ranks_;
   const Environment& env_;
   std::string interpreter_;
-  std::string run_folder_;
   os::Timer timer_;
   std::vector<Done> waiting_;
   std::vector<Target> targets_;

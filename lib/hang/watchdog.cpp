@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "os/files.hpp"
 #include "os/run_folder.hpp"
 #include "supervise/evidence.hpp"
 
@@ -13,9 +12,11 @@ Watchdog::Watchdog(os::Loop& loop, LiveRanks live_ranks, const job::SupervisionS
     : live_ranks_(std::move(live_ranks)),
       spec_(spec),
       on_overdue_(std::move(on_overdue)),
-      timer_(loop) {}
+      timer_(loop),
+      looker_(loop, os::Worker::Thread::kLastsAsLongAsWorker) {}
 
 void Watchdog::start() {
+  ++attempts_seen_;
   first_beat_.reset();
   progress_elsewhere_.reset();
   beats_.clear();
@@ -35,20 +36,18 @@ void Watchdog::stop() {
 
 void Watchdog::set_paused(bool paused) {
   paused_ = paused;
-  timer_.cancel();
+  resting_ = false;
   excused_at_ = Clock::now();
-  check();
+  await_look();
 }
 
 void Watchdog::note_progress(std::optional<TimePoint> time) {
   progress_elsewhere_ = std::max(progress_elsewhere_, time);
-  check();
+  resting_ = false;
 }
 
-std::optional<TimePoint> Watchdog::last_beat(const LiveRank& rank) {
-  Beat& beat = beats_[rank.rank];
-  if (rank.heartbeat_file.empty()) return std::nullopt;
-  const auto times = os::file_times(rank.heartbeat_file);
+void Watchdog::note_file(int rank, const std::optional<os::FileTimes>& times) {
+  Beat& beat = beats_[rank];
   const bool touched = times && times->modified != os::kUntouched;
   if (!times || (!touched && beat.changed_at)) {
     // A cleaner has removed the file, and heartbeats may have gone with it.
@@ -58,7 +57,6 @@ std::optional<TimePoint> Watchdog::last_beat(const LiveRank& rank) {
     beat = {times->changed, Clock::now()};
     if (!first_beat_) first_beat_ = beat.time;
   }
-  return beat.time;
 }
 
 bool Watchdog::debugged_lately(int rank) const {
@@ -68,14 +66,14 @@ bool Watchdog::debugged_lately(int rank) const {
 }
 
 std::optional<TimePoint> Watchdog::last_progress(const LiveRank& rank) {
-  if (const auto beat = last_beat(rank)) return beat;
+  if (const auto beat = beats_[rank.rank].time) return beat;
   return std::max(rank.output.out->last_output(), rank.output.err->last_output());
 }
 
 std::set<int> Watchdog::beating_ranks() {
   std::set<int> beating;
   for (const auto& rank : live_ranks_()) {
-    const auto beat = last_beat(rank);
+    const auto beat = beats_[rank.rank].time;
     if (beat && Clock::now() - *beat < *spec_.hang_timeout / 2) beating.insert(rank.rank);
   }
   return beating;
@@ -84,8 +82,7 @@ std::set<int> Watchdog::beating_ranks() {
 supervise::Due Watchdog::due() {
   // A rank that waits for our reader is not hanging, and neither are those that wait for it.
   for (const auto& rank : live_ranks_()) {
-    last_beat(rank);
-    for (const output::Stream* stream : {rank.output.out, rank.output.err}) {
+    for (const auto& stream : {rank.output.out, rank.output.err}) {
       excused_at_ = std::max(excused_at_, stream->last_stall());
       if (!rank.status && supervise::ends_at_debugger(stream->tail().open_line()))
         note_debugger(rank.rank);
@@ -109,13 +106,31 @@ bool Watchdog::overdue() {
   return watching_ && !paused_ && due().time <= Clock::now();
 }
 
-void Watchdog::check() {
-  if (!watching_ || paused_) return;
-  const Duration turn = std::min<Duration>(*spec_.hang_timeout / 8, 1s);
-  timer_.start(turn, [this] {
-    const auto found = due();
-    found.time <= Clock::now() ? on_overdue_(found) : check();
-  });
+void Watchdog::await_look() {
+  if (!watching_ || looking_) return;
+  timer_.start(std::min<Duration>(*spec_.hang_timeout / 8, 1s), [this] { look(); });
+}
+
+// While the files' disk does not answer, nobody is called overdue.
+void Watchdog::look() {
+  std::map<int, std::string> files;
+  for (const auto& rank : live_ranks_()) files[rank.rank] = rank.heartbeat_file;
+  looking_ = true;
+  looker_.run(
+      [files = std::move(files)] {
+        std::map<int, std::optional<os::FileTimes>> found;
+        for (const auto& [rank, path] : files) found[rank] = os::file_times(path);
+        return found;
+      },
+      [this, attempt = attempts_seen_](const auto& found) {
+        looking_ = false;
+        await_look();
+        if (attempt != attempts_seen_) return;
+        for (const auto& [rank, times] : found) note_file(rank, times);
+        if (resting_ || !overdue()) return;
+        resting_ = true;
+        on_overdue_(due());
+      });
 }
 
 }  // namespace launch::hang

@@ -8,7 +8,8 @@
 
 #include "hang/live_ranks.hpp"
 #include "job/spec.hpp"
-#include "os/loop.hpp"
+#include "os/files.hpp"
+#include "os/worker.hpp"
 #include "supervise/progress.hpp"
 
 namespace launch::hang {
@@ -33,7 +34,7 @@ class Watchdog {
   /// A rank on another node made progress at `time`, if at all.
   void note_progress(std::optional<TimePoint> time);
 
-  /// Looks again; whether the limit has passed all the same.
+  /// Whether the limit has passed, by the last look.
   bool overdue();
 
   /// Those whose last heartbeat is well within the limit.
@@ -52,15 +53,20 @@ class Watchdog {
     std::optional<TimePoint> time;
   };
 
-  std::optional<TimePoint> last_beat(const LiveRank& rank);
+  void note_file(int rank, const std::optional<os::FileTimes>& times);
   supervise::Due due();
-  void check();
+  void await_look();
+  void look();
 
   LiveRanks live_ranks_;
   const job::SupervisionSpec& spec_;
   std::function<void(const supervise::Due&)> on_overdue_;
   os::Timer timer_;
+  os::Worker looker_;
+  int attempts_seen_ = 0;
   bool watching_ = false;
+  bool looking_ = false;
+  bool resting_ = false;
   bool paused_ = false;
   TimePoint excused_at_;
   std::optional<TimePoint> first_beat_;

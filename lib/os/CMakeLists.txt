@@ -1,3 +1,9 @@
 launch_library(os SOURCES children.cpp fd.cpp files.cpp loop.cpp net.cpp procfs.cpp run_folder.cpp
-               self.cpp signals.cpp spawn.cpp terminal.cpp worker.cpp wrappers.cpp
+               self.cpp signals.cpp spawn.cpp spawner.cpp terminal.cpp worker.cpp wrappers.cpp
                USES base PRIVATE Boost::headers)
+
+# Until 1.86, Boost.Process was headers alone.
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  launch_require(Boost libboost-process-dev libboost-devel CONFIG COMPONENTS process)
+  target_link_libraries(launch_os PRIVATE Boost::process)
+endif()

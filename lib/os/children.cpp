@@ -38,6 +38,7 @@ void Reaper::forget(pid_t pid) {
 }
 
 void Reaper::reap() {
+  if (pauses_.use_count() > 1) return;
   int status = 0;
   rusage usage{};
   for (pid_t pid = 0; (pid = ::wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;) {

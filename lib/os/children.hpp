@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "base/time.hpp"
@@ -33,7 +34,13 @@ class Reaper {
   /// Collects every child that has ended, watched or not. Call it on SIGCHLD.
   void reap();
 
+  /// While one of these exists, nothing is collected. A child that another thread has started
+  /// therefore keeps its pid and its status until it can be watched. Call `reap` afterwards.
+  using Pause = std::shared_ptr<const void>;
+  Pause pause() const { return pauses_; }
+
  private:
+  Pause pauses_ = std::make_shared<char>();
   std::map<pid_t, std::function<void(const Exit&)>> watched_;
 };
 

@@ -22,7 +22,6 @@
 #include <boost/asio/is_executor.hpp>
 #include <boost/process/v2/default_launcher.hpp>
 #include <boost/process/v2/posix/vfork_launcher.hpp>
-#include <boost/version.hpp>
 // clang-format on
 
 #include "base/error.hpp"
@@ -40,7 +39,7 @@ namespace process = boost::process::v2;
 // wreck a real reactor. This context has no services to tell.
 struct IdleExecutor {
   static asio::execution_context& query(asio::execution::context_t /*property*/) {
-    static asio::execution_context context;
+    static thread_local asio::execution_context context;
     return context;
   }
   template <typename Work>
@@ -59,13 +58,6 @@ template <>
 struct boost::process::v2::basic_process<launch::os::IdleExecutor> {
   explicit basic_process(launch::os::IdleExecutor /*executor*/, pid_t /*child*/ = -1) {}
 };
-
-#if BOOST_VERSION >= 108600
-// From 1.86 on, this is all that we would need Boost's compiled library for, and the child has by
-// then marked every descriptor close-on-exec.
-void boost::process::v2::posix::detail::close_all(const std::vector<int>& /*kept*/,
-                                                  error_code& /*error*/) {}
-#endif
 
 namespace launch::os {
 namespace {

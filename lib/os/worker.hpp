@@ -10,10 +10,12 @@
 namespace launch::os {
 
 /// Does in the loop's stead what may block for ever, such as any call on a network file system.
-/// Jobs run in turn, on a thread that lives only while there are any.
+/// Jobs run in turn, on a thread that starts with the first.
 class Worker {
  public:
-  explicit Worker(Loop& loop);
+  enum class Thread { kEndsWhenIdle, kLastsAsLongAsWorker };
+
+  explicit Worker(Loop& loop, Thread thread = Thread::kEndsWhenIdle);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
 

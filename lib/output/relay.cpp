@@ -38,7 +38,7 @@ Relay::Relay(os::Loop& loop, const job::OutputSpec& spec, int rank_count, bool c
 Relay::~Relay() {
   log::set_writer({});
   on_flushed_ = nullptr;
-  close_all();
+  while (!groups_.empty()) close(groups_.begin()->first);
 }
 
 // Where our own messages go, the sink marks a gap itself. A message of ours would be lost in it.
@@ -56,6 +56,7 @@ Sink::Events Relay::console_events() {
 }
 
 RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends) {
+  const std::string group(name.role);
   const auto open_stream = [&](StreamKind kind, os::Fd& write_end) {
     const char* file = kind == kStdout ? "stdout.log" : "stderr.log";
     Stream::Destinations to{.route = route_of(spec_, kind, name), .files = &files_};
@@ -66,10 +67,10 @@ RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, 
     }
     const bool logs = attempt_folder != kNoLogs;
     if (logs && to.route.file)
-      to.log = open_log(sformat("{}/{}/{}", attempt_folder, name.local_rank, file));
+      to.log = open_log(group, sformat("{}/{}/{}", attempt_folder, name.local_rank, file));
     if (logs && !to.route.filters.empty())
-      to.filtered_log = open_log(sformat("{}/filtered_{}", attempt_folder, file));
-    return add_stream(std::move(to), write_end);
+      to.filtered_log = open_log(group, sformat("{}/filtered_{}", attempt_folder, file));
+    return add_stream(group, std::move(to), write_end);
   };
   const Route route = route_of(spec_, kStdout, name);
   const bool one_way =
@@ -79,28 +80,30 @@ RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, 
   return output;
 }
 
-Stream* Relay::open_helper(WriteEnds& ends) {
-  return add_stream({.console = &console(kStderr)}, ends.out);
+std::shared_ptr<Stream> Relay::open_helper(const std::string& group, WriteEnds& ends) {
+  return add_stream(group, {.console = &console(kStderr)}, ends.out);
 }
 
 bool Relay::on_terminal(StreamKind kind, const RankName& name) {
   return console(kind).is_terminal() && route_of(spec_, kind, name).console;
 }
 
-Stream* Relay::add_stream(Stream::Destinations destinations, os::Fd& write_end) {
+std::shared_ptr<Stream> Relay::add_stream(const std::string& group,
+                                          Stream::Destinations destinations, os::Fd& write_end) {
   const bool terminal = destinations.console != nullptr && destinations.console->is_terminal();
   // The system has only so many pseudo-terminals, and a pipe is the next best.
   auto channel = terminal ? os::make_pseudo_terminal() : std::nullopt;
   if (!channel) channel = pipes_.make_pipe();
   write_end = std::move(channel->write);
-  streams_.push_back(
-      std::make_unique<Stream>(loop_, std::move(channel->read), std::move(destinations), pipes_));
-  streams_.back()->fit_terminal();
-  return streams_.back().get();
+  auto stream =
+      std::make_shared<Stream>(loop_, std::move(channel->read), std::move(destinations), pipes_);
+  stream->fit_terminal();
+  groups_[group].streams.push_back(stream);
+  return stream;
 }
 
-std::shared_ptr<Target> Relay::open_log(const std::string& path) {
-  auto& log = logs_[path];
+std::shared_ptr<Target> Relay::open_log(const std::string& group, const std::string& path) {
+  auto& log = groups_[group].logs[path];
   if (!log) files_.touch(log = std::make_shared<Target>(Target{.name = path}));
   return log;
 }
@@ -122,30 +125,29 @@ void Relay::say_gap_in_logs() {
            std::exchange(gap_in_logs_, {}).describe("the logs"));
 }
 
-void Relay::make_room_for_last_words() {
-  for (const auto& stream : streams_) stream->make_room_for_last_words();
+void Relay::make_room_for_last_words(const std::string& group) {
+  for (const auto& stream : groups_[group].streams) stream->make_room_for_last_words();
 }
 
-void Relay::close_all() {
+void Relay::close(const std::string& group) {
   // Closing one stream may wake the others, so they leave the list first.
-  auto closing = std::exchange(streams_, {});
-  for (const auto& stream : closing) stream->drain();
-  closing.clear();
-  for (const auto& [path, log] : std::exchange(logs_, {})) files_.close(log);
+  const auto closing = groups_.extract(group);
+  if (!closing) return;
+  for (const auto& stream : closing.mapped().streams) stream->drain();
+  for (const auto& stream : closing.mapped().streams) stream->finish();
+  for (const auto& [path, log] : closing.mapped().logs) files_.close(log);
 }
 
 void Relay::fit_terminals() const {
-  for (const auto& stream : streams_) stream->fit_terminal();
-}
-
-std::optional<TimePoint> Relay::last_output() const {
-  std::optional<TimePoint> last;
-  for (const auto& stream : streams_) last = std::max(last, stream->last_output());
-  return last;
+  for (const auto& [group, opened] : groups_) {
+    for (const auto& stream : opened.streams) stream->fit_terminal();
+  }
 }
 
 void Relay::on_progress() {
-  for (const auto& stream : streams_) stream->resume();
+  for (const auto& [group, opened] : groups_) {
+    for (const auto& stream : opened.streams) stream->resume();
+  }
   if (!on_flushed_) return;
   if (files_.empty()) say_gap_in_logs();
   // Each is asked, so that each will tell when it empties.

@@ -1,3 +1,10 @@
+// lib/output carries what ranks print to the console and to log files, and never makes the loop
+// wait.
+//
+// The `Relay` opens a `Stream` for each pipe or pseudo-terminal, and route.hpp says where it leads.
+// A `Console` keeps lines whole with a `LineMixer`. A `Sink` is a bounded queue with a thread that
+// writes it out; when it is full, the stream stops reading, which slows that rank alone. Each
+// stream keeps its `Tail`, from which a failure is explained.
 #pragma once
 
 #include <functional>
@@ -19,10 +26,11 @@ namespace launch::output {
 /// In place of a log folder: what would go to files goes nowhere.
 constexpr const char* kNoLogs = "/dev/null";
 
-/// The streams of one rank. The relay owns them, until `close_all`.
+/// The streams of one rank. Once the relay has closed them, they still have their tails.
 struct RankOutput {
-  Stream* out = nullptr;
-  Stream* err = nullptr;  ///< the same as `out` where both go one way, which keeps their order
+  std::shared_ptr<Stream> out;
+  std::shared_ptr<Stream>
+      err;  ///< the same as `out` where both go one way, which keeps their order
 
   Tail tail() const {
     return out == err ? out->tail() : Tail::interleave(out->tail(), err->tail());
@@ -49,13 +57,13 @@ class Relay {
   RankOutput open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends);
 
   /// A stream of a helper process, shown on standard error.
-  Stream* open_helper(WriteEnds& ends);
+  std::shared_ptr<Stream> open_helper(const std::string& group, WriteEnds& ends);
 
-  /// The attempt is ending; see `Stream`.
-  void make_room_for_last_words();
+  /// The group's attempt is ending; see `Stream`. A rank's group is its role.
+  void make_room_for_last_words(const std::string& group);
 
-  /// Takes what is left in every stream, and closes them.
-  void close_all();
+  /// Takes what is left in the group's streams, and closes them and their logs.
+  void close(const std::string& group);
 
   /// Prints whole lines as they are.
   void announce(StreamKind kind, std::string_view lines) { console(kind).announce(lines); }
@@ -64,16 +72,22 @@ class Relay {
   bool on_terminal(StreamKind kind, const RankName& name);
 
   void fit_terminals() const;
-  std::optional<TimePoint> last_output() const;
 
   /// Calls `done` once all is written, or once the readers have taken nothing for `patience`.
   /// A later call replaces an earlier one.
   void flush(std::optional<Duration> patience, os::Callback done);
 
  private:
+  /// What one group has open.
+  struct Opened {
+    std::vector<std::shared_ptr<Stream>> streams;
+    std::map<std::string, std::shared_ptr<Target>> logs;  ///< by path
+  };
+
   Console& console(StreamKind kind) { return kind == kStderr && err_ ? *err_ : out_; }
-  Stream* add_stream(Stream::Destinations destinations, os::Fd& write_end);
-  std::shared_ptr<Target> open_log(const std::string& path);
+  std::shared_ptr<Stream> add_stream(const std::string& group, Stream::Destinations destinations,
+                                     os::Fd& write_end);
+  std::shared_ptr<Target> open_log(const std::string& group, const std::string& path);
   Sink::Events console_events();
   void warn_of_log(const std::string& path, int error);
   void note_gap_in_log(const Gap& gap);
@@ -89,9 +103,8 @@ class Relay {
   Console out_;
   std::optional<Console> err_;  ///< none if it leads to the same place
   Sink files_;
-  std::map<std::string, std::shared_ptr<Target>> logs_;  ///< of this attempt, by path
   PipeBudget pipes_;
-  std::vector<std::unique_ptr<Stream>> streams_;
+  std::map<std::string, Opened> groups_;
   bool console_failed_ = false;
   bool warned_of_logs_ = false;
   Gap gap_in_logs_;  ///< those of all files that have just ended, as one

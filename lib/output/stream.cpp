@@ -39,11 +39,13 @@ Stream::Stream(os::Loop& loop, os::Fd input, Destinations destinations, PipeBudg
   watch_->when_readable([this] { read_more(); });
 }
 
-Stream::~Stream() {
+void Stream::finish() {
   drain();
   close();
   if (to_.filtered_log) copy_matches("", true);
   if (to_.console != nullptr) to_.console->close(source_);
+  breather_.reset();
+  to_ = {};
 }
 
 void Stream::resume() {

@@ -30,7 +30,9 @@ class Stream {
   Stream(os::Loop& loop, os::Fd input, Destinations destinations, PipeBudget& pipes);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
-  ~Stream();
+
+  /// Passes on what is left, and lets go of its input and its destinations.
+  void finish();
 
   /// Reads again if it had paused for a congested destination.
   void resume();

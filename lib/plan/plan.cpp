@@ -56,7 +56,7 @@ std::vector<std::string> argv_of(const job::JobSpec& spec, const job::Command& c
 
 Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
                const job::Membership& membership, const Environment& inherited,
-               const FileVariables& files) {
+               const std::vector<Environment>& files) {
   Plan plan{.argv = [spec, command](int local_rank) { return argv_of(spec, command, local_rank); },
             .reasons = placement.reasons,
             .warnings = placement.warnings};
@@ -76,7 +76,7 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
     // own thread counts, and narrows the user's list of GPUs.
     rank.env.insert(seat.env.begin(), seat.env.end());
     rank.env.merge(users);
-    if (files) rank.env.merge(files(seat.local_rank));
+    if (!files.empty()) rank.env.merge(Environment(files.at(plan.ranks.size())));
     if (!inherited.contains(kAsyncErrors)) rank.env.emplace(kAsyncErrors, "1");
     plan.ranks.push_back(std::move(rank));
   }

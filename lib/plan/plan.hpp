@@ -1,3 +1,9 @@
+// lib/plan decides what each rank gets, and makes no system call.
+//
+// `Needs` says which facts about the machine are worth reading. From those, `place` (seating.hpp)
+// gives each rank a `Seat`: its GPUs (gpus.hpp, assignment.hpp), its CPUs (binding.hpp) and its
+// thread count (threads.hpp). That is done once. For each attempt, `make_plan` joins the seats to
+// the node's place in the world, which gives every rank's variables. --dry-run prints that `Plan`.
 #pragma once
 
 #include <functional>
@@ -38,12 +44,11 @@ struct Plan {
 std::vector<std::string> argv_of(const job::JobSpec& spec, const job::Command& command,
                                  int local_rank);
 
-/// Variables that name files of the running job, by local rank. A dry run has none.
-using FileVariables = std::function<Environment(int local_rank)>;
-
+/// `files` has, by local rank, the variables that name files of the running job. A dry run has
+/// none.
 Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Placement& placement,
                const job::Membership& membership, const Environment& inherited,
-               const FileVariables& files = {});
+               const std::vector<Environment>& files = {});
 
 /// NAME=VALUE entries for exec: `set` over `inherited`, less the launcher's secrets.
 std::vector<std::string> merge_environment(const Environment& inherited, const Environment& set);

@@ -1,6 +1,5 @@
 #include "preload/channel.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -35,35 +34,28 @@ ssize_t send_some(int socket, std::string_view bytes, std::span<const int> fds) 
 
 }  // namespace
 
-bool Channel::wait_for(short event, TimePoint deadline) const {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-  pollfd entry{fd(), event, 0};
-  return left > 0ms && ::poll(&entry, 1, static_cast<int>(left.count())) != 0;
+void Channel::send(const Message& message, std::vector<int> fds) {
+  outbox_.push_back({message.encode(), std::move(fds)});
 }
 
-bool Channel::send(const Message& message, Duration patience, const std::vector<int>& fds) {
-  const TimePoint deadline = Clock::now() + patience;
-  const std::string bytes = message.encode();
-  std::string_view rest = bytes;
-  std::span<const int> fds_left = fds;
-  while (!rest.empty()) {
+bool Channel::flush() {
+  while (!outbox_.empty()) {
+    auto& [bytes, fds] = outbox_.front();
     // Each batch of descriptors needs a byte to travel with.
-    const auto batch = fds_left.first(std::min(fds_left.size(), kMaxFds));
-    const auto sent =
-        send_some(fd(), batch.size() < fds_left.size() ? rest.substr(0, 1) : rest, batch);
-    if (sent >= 0) {
-      rest.remove_prefix(sent);
-      fds_left = fds_left.subspan(batch.size());
-    } else if (errno != EAGAIN || !wait_for(POLLOUT, deadline)) {
-      closed_ = errno == EPIPE || errno == ECONNRESET;
-      return false;
-    }
+    const auto batch = std::span(fds).first(std::min(fds.size(), kMaxFds));
+    const std::size_t size = batch.size() < fds.size() ? 1 : bytes.size();
+    const auto sent = send_some(fd(), {bytes.data(), size}, batch);
+    if (sent < 0 && errno == EAGAIN) return true;
+    if (sent < 0) break;  // which shows as a hang-up, or as silence
+    bytes.erase(0, sent);
+    fds.erase(fds.begin(), fds.begin() + std::ssize(batch));
+    if (bytes.empty()) outbox_.pop_front();
   }
-  return true;
+  outbox_.clear();
+  return false;
 }
 
-std::optional<Message> Channel::receive(Duration patience) {
-  const TimePoint deadline = Clock::now() + patience;
+std::optional<Message> Channel::receive() {
   std::array<char, 4096> buffer;
   while (true) {
     if (auto message = Message::take(inbox_)) return message;
@@ -73,7 +65,7 @@ std::optional<Message> Channel::receive(Duration patience) {
       continue;
     }
     closed_ = got == 0 || errno != EAGAIN;
-    if (closed_ || !wait_for(POLLIN, deadline)) return std::nullopt;
+    return std::nullopt;
   }
 }
 

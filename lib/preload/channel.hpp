@@ -1,16 +1,16 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/time.hpp"
 #include "os/fd.hpp"
 #include "preload/message.hpp"
 
 namespace launch::preload {
 
-/// Our end of the socket to a server. No call waits for longer than it is told to.
+/// Our end of the socket to a server. No call waits.
 class Channel {
  public:
   explicit Channel(os::Fd socket) : socket_(std::move(socket)) {}
@@ -20,15 +20,22 @@ class Channel {
   /// Whether the other end has gone.
   bool closed() const { return closed_; }
 
-  /// Whether all of it went out, with copies of `fds`.
-  bool send(const Message& message, Duration patience, const std::vector<int>& fds = {});
+  /// Queues it, with copies of `fds`, which must stay open until it has gone out.
+  void send(const Message& message, std::vector<int> fds = {});
 
-  std::optional<Message> receive(Duration patience);
+  /// Sends what the socket takes. Returns whether more waits for room.
+  bool flush();
+
+  std::optional<Message> receive();
 
  private:
-  bool wait_for(short event, TimePoint deadline) const;
+  struct Unsent {
+    std::string bytes;
+    std::vector<int> fds;
+  };
 
   os::Fd socket_;
+  std::deque<Unsent> outbox_;
   std::string inbox_;
   bool closed_ = false;
 };

@@ -111,24 +111,18 @@ class ForkServer::Impl {
     soon_.start(0s, [this] { review(); });
   }
 
-  std::optional<std::vector<pid_t>> fork_ranks(int count, const os::LaunchOf& launch_of) {
-    // No rank passes the gate until all are there, so that a failure leaves none half started.
-    const os::Pipe gate = os::make_pipe();
-    std::vector<pid_t> pids(count);
-    bool forked = servers_.refusal().empty();
-    for (auto& member : servers_.members()) {
-      forked = fork_share(member, launch_of, gate.read.get(), pids);
-      if (!forked) break;
-    }
-    if (!forked) {
-      drop_failed();
-      say_once(plain_starts(servers_.refusal().empty() ? "the server is not there for this attempt"
-                                                       : servers_.refusal()));
-      return std::nullopt;
-    }
-    os::write_all(gate.write.get(), std::string(count, '.'));
-    losses_ = 0;
-    return pids;
+  void fork_ranks(int count, const os::LaunchOf& launch_of, Forked done) {
+    batch_ = {.count = count, .gate = os::make_pipe(), .done = std::move(done)};
+    batch_->asked = can_fork(launch_of);
+    if (!batch_->asked) return soon_.start(0s, [this] { review(); });
+    for (auto& member : servers_.members())
+      member.process->fork(launch_of, batch_->gate.read.get());
+  }
+
+  void cancel_forks() {
+    if (!batch_) return;
+    while (auto* busy = servers_.first_in(State::kBusy)) busy->process.reset();
+    end_batch(std::nullopt);
   }
 
   std::vector<pid_t> pids() {
@@ -146,20 +140,56 @@ class ForkServer::Impl {
   }
 
  private:
-  bool fork_share(Servers::Entry& member, const os::LaunchOf& launch_of, int gate,
-                  std::vector<pid_t>& pids) {
-    if (!member.process || member.process->state() != State::kReady) return false;
-    const auto& ranks = member.setup.similar.ranks;
-    for (const int rank : ranks) {
-      if (auto reason = misfit(member.setup, launch_of(rank)); !reason.empty()) {
+  struct Batch {
+    int count = 0;
+    /// No rank passes it until all are there, so that a failure leaves none half started.
+    os::Pipe gate;
+    Forked done;
+    bool asked = false;
+  };
+
+  bool all_ready() {
+    return servers_.refusal().empty() &&
+           std::ranges::all_of(servers_.members(), [](const auto& member) {
+             return member.process && member.process->state() == State::kReady;
+           });
+  }
+
+  bool can_fork(const os::LaunchOf& launch_of) {
+    if (!all_ready()) return false;
+    for (const auto& member : servers_.members()) {
+      for (const int rank : member.setup.similar.ranks) {
+        std::string reason = misfit(member.setup, launch_of(rank));
+        if (reason.empty()) continue;
         servers_.give_up(std::move(reason));
         return false;
       }
     }
-    const auto forked = member.process->fork(launch_of, gate);
-    if (member.process->state() != State::kReady) return false;
-    for (std::size_t i = 0; i < ranks.size(); ++i) pids[ranks[i]] = forked[i];
     return true;
+  }
+
+  void review_batch() {
+    if (batch_->asked && servers_.first_in(State::kBusy) != nullptr) return;
+    if (!batch_->asked || !all_ready()) {
+      drop_failed();
+      say_once(plain_starts(servers_.refusal().empty() ? "the server is not there for this attempt"
+                                                       : servers_.refusal()));
+      return end_batch(std::nullopt);
+    }
+    std::vector<pid_t> pids(batch_->count);
+    for (const auto& member : servers_.members()) {
+      const auto& ranks = member.setup.similar.ranks;
+      for (std::size_t i = 0; i < ranks.size(); ++i) pids[ranks[i]] = member.process->forked()[i];
+    }
+    os::write_all(batch_->gate.write.get(), std::string(pids.size(), '.'));
+    losses_ = 0;
+    end_batch(pids);
+  }
+
+  void end_batch(const std::optional<std::vector<pid_t>>& pids) {
+    const Forked done = std::move(batch_->done);
+    batch_.reset();
+    done(pids);
   }
 
   void drop_failed() {
@@ -178,6 +208,7 @@ class ForkServer::Impl {
   }
 
   void review() {
+    if (batch_) return review_batch();
     drop_failed();
     if (ready_ || restarts_likely_) servers_.start_missing();
     if (servers_.first_in(State::kBusy) != nullptr) return;
@@ -197,6 +228,7 @@ class ForkServer::Impl {
   os::Timer soon_;
   bool restarts_likely_;  ///< if not, a lost server is replaced only once it is needed
   os::Callback ready_;
+  std::optional<Batch> batch_;
   int losses_ = 0;
   std::set<std::string> said_;
 };
@@ -210,8 +242,12 @@ void ForkServer::when_ready(os::Callback ready) {
   impl_->when_ready(std::move(ready));
 }
 
-std::optional<std::vector<pid_t>> ForkServer::fork_ranks(int count, const os::LaunchOf& launch_of) {
-  return impl_->fork_ranks(count, launch_of);
+void ForkServer::fork_ranks(int count, const os::LaunchOf& launch_of, Forked done) {
+  impl_->fork_ranks(count, launch_of, std::move(done));
+}
+
+void ForkServer::cancel_forks() {
+  impl_->cancel_forks();
 }
 
 std::vector<pid_t> ForkServer::pids() const {

@@ -1,3 +1,9 @@
+// lib/preload is the launcher's side of --preload; the server itself is in lib/python.
+//
+// Ranks whose variables differ in nothing that an import could read are `SimilarRanks`, and share
+// one server `Process`, set up as setup.hpp says. The `ForkServer` keeps these servers alive, and
+// asks them over a `Channel` to fork each attempt's ranks. Whenever one fails, it says why, and the
+// ranks get a plain start.
 #pragma once
 
 #include <sys/types.h>
@@ -39,10 +45,15 @@ class ForkServer {
   /// given up; a later call replaces it.
   void when_ready(os::Callback ready);
 
+  /// With nothing, no rank of the batch has run, and the caller may start them the plain way.
+  using Forked = std::function<void(const std::optional<std::vector<pid_t>>&)>;
+
   /// Makes each launch an unreaped child of this process that leads its own session, as
-  /// `os::spawn` would. Blocks for a short, bounded time. If it returns nothing, no rank of the
-  /// batch has run, the reason has been said, and the caller starts them the plain way.
-  std::optional<std::vector<pid_t>> fork_ranks(int count, const os::LaunchOf& launch_of);
+  /// `os::spawn` would. `done` runs from the loop; if the server fails, it has said why.
+  void fork_ranks(int count, const os::LaunchOf& launch_of, Forked done);
+
+  /// Gives up a batch that is under way. Its `done` runs at once.
+  void cancel_forks();
 
   /// Children of this process that must outlive an attempt.
   std::vector<pid_t> pids() const;

@@ -60,7 +60,7 @@ Process::~Process() {
 void Process::ping() {
   if (state_ != State::kReady) return;
   state_ = State::kBusy;
-  channel_.send(Message("ping"), kPatience);  // a failure shows as a hang-up, or as silence
+  send(Message("ping"));
   expect_word_within(kPatience);
 }
 
@@ -69,7 +69,7 @@ void Process::listen() {
 }
 
 void Process::read_messages() {
-  while (const auto message = channel_.receive(0s)) handle(*message);
+  while (const auto message = channel_.receive()) handle(*message);
   if (channel_.closed()) {
     lose();
   } else {
@@ -80,11 +80,12 @@ void Process::read_messages() {
 
 void Process::handle(const Message& message) {
   if (state_ != State::kBusy) return;
+  if (launch_of_ && message.kind() == "done") return go_on_forking(message);
   // The server times its imports itself; this is for when that fails too.
   expect_word_within(setup_.import_timeout + kPatience);
   const std::string& kind = message.kind();
-  if (kind == "sources") channel_.send(sources_message(), kPatience);
-  if (kind == "setup") channel_.send(setup_.message, kPatience);
+  if (kind == "sources") send(sources_message());
+  if (kind == "setup") send(setup_.message);
   if (kind == "refused") end(State::kRefused, message.get("reason"));
   if (kind == "ready") {
     loaded_ = {.modules = message.all("module"), .notes = message.all("note")};
@@ -96,7 +97,7 @@ void Process::handle(const Message& message) {
 void Process::expect_word_within(Duration patience) {
   silence_.start(patience, [this] {
     // The deadline also passes while we ourselves are suspended, with the answer waiting.
-    if (const auto message = channel_.receive(0s)) {
+    if (const auto message = channel_.receive()) {
       handle(*message);
     } else {
       lose();
@@ -105,31 +106,42 @@ void Process::expect_word_within(Duration patience) {
   });
 }
 
-std::vector<pid_t> Process::fork(const os::LaunchOf& launch_of, int gate) {
-  if (!ask(Message("batch"), {gate})) return {};
-  std::vector<pid_t> pids;
-  for (const int local_rank : setup_.similar.ranks) {
-    const os::Launch launch = launch_of(local_rank);
-    std::vector<int> fds{launch.stdin_fd, launch.stdout_fd, launch.stderr_fd};
-    fds.insert(fds.end(), launch.kept_fds.begin(), launch.kept_fds.end());
-    const auto reply = ask(describe(launch), fds);
-    if (!reply) return {};
-    pids.push_back(static_cast<pid_t>(parse_integer(reply->get("pid")).value()));
-  }
-  ask(Message("end"));
-  return pids;
+void Process::fork(os::LaunchOf launch_of, int gate) {
+  state_ = State::kBusy;
+  launch_of_ = std::move(launch_of);
+  ranks_asked_ = 0;
+  batch_closed_ = false;
+  forked_.clear();
+  send(Message("batch"), {gate});
+  expect_word_within(kPatience);
 }
 
-std::optional<Message> Process::ask(const Message& request, const std::vector<int>& fds) {
-  std::optional<Message> reply;
-  if (channel_.send(request, kPatience, fds)) reply = channel_.receive(kPatience);
-  if (reply && reply->kind() == "done") return reply;
-  if (reply && reply->kind() == "refused") {
-    end(State::kRefused, reply->get("reason"));
-  } else {
-    lose();
+// The server answers "batch", then each rank, then "end".
+void Process::go_on_forking(const Message& reply) {
+  if (batch_closed_) {
+    launch_of_ = nullptr;
+    state_ = State::kReady;
+    return silence_.cancel();
   }
-  return std::nullopt;
+  if (ranks_asked_ > 0)
+    forked_.push_back(static_cast<pid_t>(parse_integer(reply.get("pid")).value()));
+  expect_word_within(kPatience);
+  const auto& ranks = setup_.similar.ranks;
+  batch_closed_ = ranks_asked_ == ranks.size();
+  if (batch_closed_) return send(Message("end"));
+  const os::Launch launch = launch_of_(ranks[ranks_asked_++]);
+  std::vector<int> fds{launch.stdin_fd, launch.stdout_fd, launch.stderr_fd};
+  fds.insert(fds.end(), launch.kept_fds.begin(), launch.kept_fds.end());
+  send(describe(launch), std::move(fds));
+}
+
+void Process::send(const Message& message, std::vector<int> fds) {
+  channel_.send(message, std::move(fds));
+  flush();
+}
+
+void Process::flush() {
+  if (channel_.flush()) watch_.when_writable([this] { flush(); });
 }
 
 void Process::end(State state, std::string reason) {

@@ -38,9 +38,12 @@ class Process {
   /// Makes a ready server busy until it has shown that it still answers.
   void ping();
 
-  /// The pids of new children of ours, which run the program once each has read a byte from
-  /// `gate`, and exit at its end. Valid only if the state is still kReady afterwards.
-  std::vector<pid_t> fork(const os::LaunchOf& launch_of, int gate);
+  /// Makes a ready server busy until it has forked its ranks. They are children of ours, which run
+  /// the program once each has read a byte from `gate`, and exit at its end.
+  void fork(os::LaunchOf launch_of, int gate);
+
+  /// Their pids, in the order of the setup's ranks, once the state is kReady again.
+  const std::vector<pid_t>& forked() const { return forked_; }
 
  private:
   Process(os::Loop& loop, const Setup& setup, os::Callback on_change,
@@ -50,7 +53,9 @@ class Process {
   void read_messages();
   void handle(const Message& message);
   void expect_word_within(Duration patience);
-  std::optional<Message> ask(const Message& request, const std::vector<int>& fds = {});
+  void go_on_forking(const Message& reply);
+  void send(const Message& message, std::vector<int> fds = {});
+  void flush();
   void end(State state, std::string reason);
   void lose();
 
@@ -63,6 +68,10 @@ class Process {
   State state_ = State::kBusy;
   std::string reason_;
   Preview loaded_;
+  os::LaunchOf launch_of_;  ///< set while it forks
+  std::size_t ranks_asked_ = 0;
+  bool batch_closed_ = false;
+  std::vector<pid_t> forked_;
 };
 
 }  // namespace launch::preload

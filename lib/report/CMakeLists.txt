@@ -1,2 +1,2 @@
-launch_library(report SOURCES github.cpp json.cpp junit.cpp summary.cpp USES supervise
-               PRIVATE nlohmann_json::nlohmann_json)
+launch_library(report SOURCES console.cpp github.cpp json.cpp junit.cpp summary.cpp
+               USES supervise PRIVATE nlohmann_json::nlohmann_json)

@@ -1,11 +1,18 @@
+// lib/report turns what has happened into text for people and for programs. It is pure.
+//
+// console.cpp has the line that an event earns while the job runs, and summary.cpp the lines that
+// end a failed job. json.cpp, junit.cpp and github.cpp render the whole `Outcome` for tools.
+// Whatever ranks printed stays mere text.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "job/spec.hpp"
+#include "supervise/event.hpp"
 #include "supervise/outcome.hpp"
 
-/// An outcome as text for people and for programs. Whatever ranks printed stays mere text.
 namespace launch::report {
 
 /// The whole job.
@@ -26,8 +33,8 @@ std::vector<std::string> summary(const supervise::Verdict& verdict);
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts);
 
-/// Names the processes that an attempt's end has killed on this node.
-std::string killed_line(const std::vector<supervise::KilledProcess>& killed, bool outlasted_linger);
+/// What the user is told of an event. A good run earns no line.
+std::optional<std::string> console_line(const supervise::Event& event, const job::JobSpec& spec);
 
 std::string to_json(const Outcome& outcome);
 std::string to_junit(const Outcome& outcome);

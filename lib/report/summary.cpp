@@ -103,15 +103,6 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   return lines;
 }
 
-std::string killed_line(const std::vector<supervise::KilledProcess>& killed,
-                        bool outlasted_linger) {
-  std::vector<std::string> names;
-  for (const auto& process : killed)
-    names.push_back(sformat("{} (pid {})", process.name, process.pid));
-  return sformat("killed {} on {}{}", list_some(names), killed.front().host,
-                 outlasted_linger ? "; a longer --linger gives helpers more time" : "");
-}
-
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {
   const auto& cause = *verdict.root_cause;
   std::string what = shorten(cause.headline, 2 * kColumns);

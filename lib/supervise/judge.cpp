@@ -151,6 +151,20 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   return verdict;
 }
 
+Verdict overrule(Verdict last, const Interruption& why, int restarts_before) {
+  RootCause cause = root_cause_of(why);
+  if (last.restart) {
+    // A restart that was announced but never began does not count.
+    last.restart = false;
+    last.ledger.restarts = restarts_before;
+    last.ranks.clear();
+    if (last.root_cause) cause.detail = "the last attempt: " + last.root_cause->headline + "\n";
+  }
+  last.root_cause = std::move(cause);
+  last.exit_code = why.exit_code;
+  return last;
+}
+
 bool concerns_one_node(const Interruption& why) {
   return why.cause == Cause::kSignal || why.cause == Cause::kLauncherError ||
          why.cause == Cause::kConsoleClosed;

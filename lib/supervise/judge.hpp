@@ -11,6 +11,10 @@ namespace launch::supervise {
 Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& policy,
               Ledger ledger);
 
+/// The last verdict, with the cause and status of an end that came from outside any attempt.
+/// `restarts_before` is the count as it stood before that verdict.
+Verdict overrule(Verdict last, const Interruption& why, int restarts_before);
+
 /// Whether it is one node's trouble, which a job that can do without that node outlives.
 bool concerns_one_node(const Interruption& why);
 

@@ -12,9 +12,9 @@ Supervisor::Supervisor(job::SupervisionSpec spec, TimePoint now)
   if (spec_.timeout) job_deadline_ = now + *spec_.timeout;
 }
 
-std::vector<Action> Supervisor::handle(const Event& event, TimePoint now) {
+std::vector<Action> Supervisor::handle(const Input& input, TimePoint now) {
   now_ = now;
-  if (state_ != State::kDone) std::visit([this](const auto& happened) { on(happened); }, event);
+  if (state_ != State::kDone) std::visit([this](const auto& happened) { on(happened); }, input);
   return std::exchange(actions_, {});
 }
 
@@ -27,18 +27,30 @@ std::optional<TimePoint> Supervisor::deadline() const {
   return first;
 }
 
-void Supervisor::on(const event::Started& started) {
+void Supervisor::on(const input::Arranged& /*arranged*/) {
   if (state_ != State::kJoining) return;
-  attempt_ = {.running = started.ranks};
-  enter(State::kRunning);
+  attempt_ = {};
+  // A node that has been cut off meanwhile must not start ranks beside those of the next world.
+  if (std::ranges::count(held_alarms_, Alarm::kKill) > 0) return kill();
+  enter(State::kStarting);
+  actions_.emplace_back(action::StartRanks{});
 }
 
-void Supervisor::on(const event::RanksMet& /*met*/) {
-  if (ranks_undisturbed() && !std::exchange(attempt_.ranks_met, true))
+void Supervisor::on(const input::Started& started) {
+  if (state_ != State::kStarting) return;
+  attempt_.running = started.ranks;
+  enter(State::kRunning);
+  if (attempt_.held_stop) stop(*attempt_.held_stop);
+  for (const Alarm alarm : std::exchange(held_alarms_, {})) on(input::Alarmed{alarm});
+}
+
+void Supervisor::on(const input::RanksMet& /*met*/) {
+  const bool matters = state_ == State::kStarting || ranks_undisturbed();
+  if (matters && !std::exchange(attempt_.ranks_met, true))
     actions_.emplace_back(action::Raise{Alarm::kRanksMet});
 }
 
-void Supervisor::on(const event::RankExited& exited) {
+void Supervisor::on(const input::RankExited& exited) {
   --attempt_.running;
   if (state_ == State::kStopping) explain_grace_once_ranks_are_gone();
   if (!ranks_undisturbed()) return;
@@ -55,7 +67,7 @@ void Supervisor::on(const event::RankExited& exited) {
   if (attempt_.running == 0) linger();
 }
 
-void Supervisor::on(const event::Survivors& survivors) {
+void Supervisor::on(const input::Survivors& survivors) {
   if (state_ != State::kFailing) return;
   const Duration left = std::exchange(attempt_.wait_left, {});
   if (survivors.may_end_alone && left > Duration()) {
@@ -67,21 +79,21 @@ void Supervisor::on(const event::Survivors& survivors) {
   stop(SIGTERM);
 }
 
-void Supervisor::on(const event::TrainersGone& /*gone*/) {
+void Supervisor::on(const input::TrainersGone& /*gone*/) {
   if (state_ == State::kStopping || state_ == State::kForcing) linger();
 }
 
-void Supervisor::on(const event::HelpersGone& /*gone*/) {
+void Supervisor::on(const input::HelpersGone& /*gone*/) {
   if (state_ == State::kLingering || state_ == State::kDismissing) kill();
 }
 
-void Supervisor::on(const event::Cleared& /*cleared*/) {
+void Supervisor::on(const input::Cleared& /*cleared*/) {
   if (state_ != State::kKilling) return;
   enter(State::kReporting);
   actions_.emplace_back(action::Report{});
 }
 
-void Supervisor::on(const event::Interrupted& interrupted) {
+void Supervisor::on(const input::Interrupted& interrupted) {
   const Interruption& why = interrupted.why;
   const bool at_once = interrupted.signal == SIGKILL || is_second_ctrl_c(interrupted.signal);
   // These are about ranks that run, and mean nothing once those are on their way out.
@@ -97,6 +109,7 @@ void Supervisor::on(const event::Interrupted& interrupted) {
     actions_.emplace_back(action::Raise{at_once ? Alarm::kFailure : Alarm::kStop});
     if (state_ == State::kKilling) return;
     if (at_once) return kill();
+    if (state_ == State::kStarting) return hold_stop(interrupted.signal);
     if (ranks_undisturbed())
       return interrupted.peers_lost ? await_survivors(true) : stop(interrupted.signal);
     // A scheduler's signal may have ended the wrappers first, while trainers below them save.
@@ -113,13 +126,15 @@ void Supervisor::on(const event::Interrupted& interrupted) {
 }
 
 // Python's subprocess.run kills its child a moment after Ctrl-C, while the ranks are saving.
-void Supervisor::on(const event::Abandoned& abandoned) {
+void Supervisor::on(const input::Abandoned& abandoned) {
   const bool keeps_grace = ending() && attempt_.stop_under_way;
-  on(event::Interrupted{abandoned.why, keeps_grace ? SIGTERM : SIGKILL});
+  on(input::Interrupted{abandoned.why, keeps_grace ? SIGTERM : SIGKILL});
 }
 
-void Supervisor::on(const event::Alarmed& alarmed) {
+void Supervisor::on(const input::Alarmed& alarmed) {
   if (alarmed.alarm == Alarm::kKill && has_attempt() && state_ != State::kKilling) kill();
+  if (state_ == State::kJoining || state_ == State::kStarting)
+    held_alarms_.push_back(alarmed.alarm);
   if (!ranks_undisturbed()) return;
   if (alarmed.alarm == Alarm::kRanksMet) attempt_.ranks_met = true;
   if (alarmed.alarm == Alarm::kRankDone) start_exit_timer();
@@ -128,19 +143,19 @@ void Supervisor::on(const event::Alarmed& alarmed) {
   if (alarmed.alarm == Alarm::kStop) stop(SIGTERM);
 }
 
-void Supervisor::on(const event::Judged& judged) {
+void Supervisor::on(const input::Judged& judged) {
   if (state_ != State::kReporting && state_ != State::kJoining && state_ != State::kBackingOff)
     return;
   if (late_ || !judged.restart) return exit(late_);
   if (state_ == State::kReporting) enter(State::kBackingOff, judged.delay);
 }
 
-void Supervisor::on(const event::Suspended& /*suspended*/) {
+void Supervisor::on(const input::Suspended& /*suspended*/) {
   if (!suspended_at_) suspended_at_ = now_;
 }
 
 // Ranks get the whole of their allowances; only --timeout is a limit on the clock.
-void Supervisor::on(const event::Resumed& /*resumed*/) {
+void Supervisor::on(const input::Resumed& /*resumed*/) {
   if (!suspended_at_) return;
   for (auto* time : {&state_deadline_, &exit_deadline_, &explain_at_}) {
     if (*time) **time += now_ - *suspended_at_;
@@ -148,13 +163,13 @@ void Supervisor::on(const event::Resumed& /*resumed*/) {
   suspended_at_.reset();
 }
 
-void Supervisor::on(const event::Tick& /*tick*/) {
+void Supervisor::on(const input::Tick& /*tick*/) {
   if (suspended_at_) return;
   const auto expire = [this](std::optional<TimePoint>& time) {
     return time && *time <= now_ && std::exchange(time, std::nullopt);
   };
   const auto out_of_time = [this](Cause cause, std::string message) {
-    on(event::Interrupted{{cause, exit_status::kTimeLimit, std::move(message)}});
+    on(input::Interrupted{{cause, exit_status::kTimeLimit, std::move(message)}});
   };
   if (expire(job_deadline_)) {
     out_of_time(Cause::kTimeout,
@@ -176,7 +191,7 @@ void Supervisor::on_state_expired() {
   switch (state_) {
     case State::kFailing:
       if (attempt_.ranks_met || attempt_.wait_left == Duration())
-        return on(event::Survivors{.may_end_alone = true});
+        return on(input::Survivors{.may_end_alone = true});
       actions_.emplace_back(action::LookAtSurvivors{});
       return;
     case State::kStopping:
@@ -185,6 +200,7 @@ void Supervisor::on_state_expired() {
       return;
     case State::kLingering:
       return dismiss();
+    case State::kStarting:
     case State::kForcing:
     case State::kDismissing:
       return kill();
@@ -230,6 +246,14 @@ void Supervisor::start_exit_timer() {
   exit_deadline_ = after(*spec_.exit_timeout);
 }
 
+void Supervisor::hold_stop(int signal) {
+  if (attempt_.held_stop) return;
+  attempt_.held_stop = signal;
+  suspended_at_.reset();
+  enter(State::kStarting, spec_.shutdown_timeout);
+  actions_.emplace_back(action::CancelStarts{});
+}
+
 // From outside, a rank that saves in its `finally` looks like one that has noticed nothing. So all
 // that can notice get the whole of --linger, and only those that cannot get less.
 void Supervisor::await_survivors(bool culprit_fell) {
@@ -259,6 +283,7 @@ void Supervisor::dismiss() {
 }
 
 void Supervisor::kill() {
+  held_alarms_.clear();
   suspended_at_.reset();
   enter(State::kKilling, kKillLimit);
   actions_.emplace_back(action::KillAll{});
@@ -273,6 +298,7 @@ Phase phase_of(Supervisor::State state) {
   using State = Supervisor::State;
   switch (state) {
     case State::kJoining:
+    case State::kStarting:
       return Phase::kStarting;
     case State::kRunning:
       return Phase::kRunning;

@@ -1,3 +1,10 @@
+// lib/supervise holds every decision about a running job, and makes no system call.
+//
+// The `Supervisor` of a group of ranks decides when to wait, stop, kill and go again. Beside it,
+// signals.hpp says what a signal means, and trainers.hpp whom a stop must reach. When an attempt is
+// over, evidence.hpp reads what each rank left, testimony.hpp weighs that into the node's result,
+// blame.hpp finds the rank at fault, and judge.hpp turns all nodes' results into one verdict.
+// outcome.hpp has the types that these pass on, and event.hpp the facts that others may follow.
 #pragma once
 
 #include <optional>
@@ -12,7 +19,10 @@
 namespace launch::supervise {
 
 /// What the supervisor is told.
-namespace event {
+namespace input {
+/// This node has its place in a world, and all that the ranks need.
+struct Arranged {};
+/// No start is under way any more. Some may have failed, or been cancelled.
 struct Started {
   int ranks = 0;
 };
@@ -52,20 +62,23 @@ struct Suspended {};
 struct Resumed {};
 /// The time that `deadline` gave has come.
 struct Tick {};
-}  // namespace event
+}  // namespace input
 
-using Event = std::variant<event::Started, event::RanksMet, event::RankExited, event::Survivors,
-                           event::TrainersGone, event::HelpersGone, event::Cleared,
-                           event::Interrupted, event::Abandoned, event::Alarmed, event::Judged,
-                           event::Suspended, event::Resumed, event::Tick>;
+using Input = std::variant<input::Arranged, input::Started, input::RanksMet, input::RankExited,
+                           input::Survivors, input::TrainersGone, input::HelpersGone,
+                           input::Cleared, input::Interrupted, input::Abandoned, input::Alarmed,
+                           input::Judged, input::Suspended, input::Resumed, input::Tick>;
 
 /// What the supervisor wants done.
 namespace action {
 struct Join {};
+struct StartRanks {};
+/// Begin no further start. `Started` still follows.
+struct CancelStarts {};
 struct Raise {
   Alarm alarm = Alarm::kStop;
 };
-/// Keep this for the attempt's result. The agent fills in the time, the host and the ranks meant.
+/// Keep this for the attempt's result. The group fills in the time, the host and the ranks meant.
 struct Note {
   Interruption why;
 };
@@ -97,12 +110,13 @@ struct Exit {
 };
 }  // namespace action
 
-using Action = std::variant<action::Join, action::Raise, action::Note, action::LookAtSurvivors,
-                            action::SayWaiting, action::SignalTrainers, action::KillTrainers,
-                            action::DismissHelpers, action::KillAll, action::Report,
-                            action::Forward, action::Exit>;
+using Action = std::variant<action::Join, action::StartRanks, action::CancelStarts, action::Raise,
+                            action::Note, action::LookAtSurvivors, action::SayWaiting,
+                            action::SignalTrainers, action::KillTrainers, action::DismissHelpers,
+                            action::KillAll, action::Report, action::Forward, action::Exit>;
 
-/// One node's policy: when to wait, stop, kill and go again. Events and time in, actions out.
+/// The policy for one group of ranks on this node: when to wait, stop, kill and go again. Inputs
+/// and time in, actions out.
 ///
 /// An attempt ends by two rules: nothing is cut short, and nothing is left. So it passes through
 /// the states from kFailing to kKilling in their order, each with a limit, and leaves each as soon
@@ -110,7 +124,8 @@ using Action = std::variant<action::Join, action::Raise, action::Note, action::L
 class Supervisor {
  public:
   enum class State {
-    kJoining,  ///< the health check and the rendezvous
+    kJoining,   ///< the health check and the rendezvous
+    kStarting,  ///< ranks are being started; a stop waits for those under way
     kRunning,
     kFailing,     ///< a rank has died, and the others may end by themselves
     kStopping,    ///< trainers have been signalled, and have their grace
@@ -138,14 +153,14 @@ class Supervisor {
   /// Starts in kJoining: the first `Join` goes without saying.
   Supervisor(job::SupervisionSpec spec, TimePoint now);
 
-  std::vector<Action> handle(const Event& event, TimePoint now);
+  std::vector<Action> handle(const Input& input, TimePoint now);
 
   /// When it next needs a Tick.
   std::optional<TimePoint> deadline() const;
 
   State state() const { return state_; }
 
-  bool has_attempt() const { return state_ == State::kRunning || ending(); }
+  bool has_attempt() const { return state_ >= State::kStarting && state_ <= State::kKilling; }
 
   /// Whether an attempt is on its way out.
   bool ending() const { return state_ >= State::kFailing && state_ <= State::kKilling; }
@@ -156,25 +171,27 @@ class Supervisor {
     int running = 0;
     bool ranks_met = false;
     bool rank_done = false;
-    bool culprit_fell = false;    ///< so there is no need to wait for one to speak
-    bool stop_under_way = false;  ///< processes may be saving their work
-    Duration wait_left{};         ///< what survivors may get after the least wait
+    bool culprit_fell = false;     ///< so there is no need to wait for one to speak
+    bool stop_under_way = false;   ///< processes may be saving their work
+    std::optional<int> held_stop;  ///< the signal of one that came during the start
+    Duration wait_left{};          ///< what survivors may get after the least wait
   };
 
-  void on(const event::Started& started);
-  void on(const event::RanksMet& met);
-  void on(const event::RankExited& exited);
-  void on(const event::Survivors& survivors);
-  void on(const event::TrainersGone& gone);
-  void on(const event::HelpersGone& gone);
-  void on(const event::Cleared& cleared);
-  void on(const event::Interrupted& interrupted);
-  void on(const event::Abandoned& abandoned);
-  void on(const event::Alarmed& alarmed);
-  void on(const event::Judged& judged);
-  void on(const event::Suspended& suspended);
-  void on(const event::Resumed& resumed);
-  void on(const event::Tick& tick);
+  void on(const input::Arranged& arranged);
+  void on(const input::Started& started);
+  void on(const input::RanksMet& met);
+  void on(const input::RankExited& exited);
+  void on(const input::Survivors& survivors);
+  void on(const input::TrainersGone& gone);
+  void on(const input::HelpersGone& gone);
+  void on(const input::Cleared& cleared);
+  void on(const input::Interrupted& interrupted);
+  void on(const input::Abandoned& abandoned);
+  void on(const input::Alarmed& alarmed);
+  void on(const input::Judged& judged);
+  void on(const input::Suspended& suspended);
+  void on(const input::Resumed& resumed);
+  void on(const input::Tick& tick);
 
   bool ranks_undisturbed() const { return state_ == State::kRunning || state_ == State::kFailing; }
   /// Time stands still while the job is suspended.
@@ -187,6 +204,7 @@ class Supervisor {
   void on_state_expired();
 
   // The steps of an attempt's end, in their order.
+  void hold_stop(int signal);
   void await_survivors(bool culprit_fell);
   void stop(int signal);
   void linger();
@@ -197,6 +215,7 @@ class Supervisor {
   job::SupervisionSpec spec_;
   State state_ = State::kJoining;
   Attempt attempt_;
+  std::vector<Alarm> held_alarms_;  ///< came before the ranks had started
   std::optional<TimePoint> first_ctrl_c_;
   std::optional<Interruption> late_;  ///< came after the result was handed in
   std::optional<TimePoint> job_deadline_;

@@ -325,6 +325,6 @@ def test_a_long_command_line_is_not_kept_for_each_rank(launch, options):
     shards = [f"shard-{i:08d}.tar" for i in range(50_000)]
     few, many = (
         max(map(int, launch.run("-n", count, *options, script, *shards).out.split()))
-        for count in (2, 16)
+        for count in (20, 60)  # up to 16 starts are under way at a time, each with a copy
     )
     assert many < 1.5 * few

@@ -32,18 +32,21 @@ TEST_CASE("a preload message is taken only once all of it has come") {
   CHECK(kinds == std::vector<std::string>{"one", "two"});
 }
 
-TEST_CASE("a preload channel tells silence from a hang-up, and never waits without end") {
+TEST_CASE("a preload channel tells silence from a hang-up, and never waits") {
   auto sockets = os::make_socket_pair(SOCK_STREAM);
   Channel ours(std::move(sockets.first));
   std::optional<Channel> theirs(std::move(sockets.second));
+  CHECK_FALSE(ours.receive());
 
-  REQUIRE(theirs->send(Message("ready"), 1s));
-  CHECK(ours.receive(0s)->kind() == "ready");
-  CHECK_FALSE(ours.receive(1ms));
-  CHECK_FALSE(ours.send(Message("large").add("k", std::string(16 << 20, 'x')), 1ms));
+  const std::string large(4 << 20, 'x');
+  theirs->send(Message("large").add("k", large));
+  REQUIRE(theirs->flush());
+  CHECK_FALSE(ours.receive());
+  while (theirs->flush()) REQUIRE_FALSE(ours.receive());
+  CHECK(ours.receive().value().get("k").size() == large.size());
   CHECK_FALSE(ours.closed());
 
   theirs.reset();
-  CHECK_FALSE(ours.receive(1h));
+  CHECK_FALSE(ours.receive());
   CHECK(ours.closed());
 }

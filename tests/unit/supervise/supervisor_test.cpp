@@ -12,51 +12,53 @@ using State = Supervisor::State;
 
 namespace {
 
-const Event kTerm = event::Interrupted{{Cause::kSignal, 143}, SIGTERM};
-const Event kCtrlC = event::Interrupted{{Cause::kSignal, 130}, SIGINT};
-const Event kAbandoned = event::Abandoned{{Cause::kSignal, 137}};
-const Event kFailure = event::RankExited{Fate::kFailure};
-const Event kSuccess = event::RankExited{Fate::kSuccess};
+const Input kTerm = input::Interrupted{{Cause::kSignal, 143}, SIGTERM};
+const Input kCtrlC = input::Interrupted{{Cause::kSignal, 130}, SIGINT};
+const Input kAbandoned = input::Abandoned{{Cause::kSignal, 137}};
+const Input kFailure = input::RankExited{Fate::kFailure};
+const Input kSuccess = input::RankExited{Fate::kSuccess};
 
-// Each action is one letter, in the order of the Action variant: Join, Alarm, Note, Look, Waiting,
-// Signal, kill Trainers, Dismiss, Kill, Report, Forward, eXit.
-constexpr std::string_view kActions = "JANLWSTDKRFX";
+// Each action is one letter, in the order of the Action variant: Join, Begin starts, Cancel starts,
+// Alarm, Note, Look, Waiting, Signal, kill Trainers, Dismiss, Kill, Report, Forward, eXit.
+constexpr std::string_view kActions = "JBCANLWSTDKRFX";
 
 // A cell is the actions, and then the number of the next state if it changes. The states are:
-// 0 joining, 1 running, 2 failing (a victim has died), 3 stopping, 4 forcing, 5 lingering (after a
-// stop), 6 dismissing, 7 killing, 8 reporting, 9 backing off, 10 done. The tick is an hour later.
+// 0 joining, 1 starting, 2 running, 3 failing (a victim has died), 4 stopping, 5 forcing,
+// 6 lingering (after a stop), 7 dismissing, 8 killing, 9 reporting, 10 backing off, 11 done.
+// The tick is an hour later.
 struct Row {
-  Event event;
+  Input input;
   std::string_view cells;
 };
 // clang-format off
 const std::vector<Row> kTable{
-  {event::Started{2},                                  "1   -    -    -    -    -    -    -  -   -   -"},
-  {event::RanksMet{},                                  "-   A    A    -    -    -    -    -  -   -   -"},
-  {kSuccess,                                           "-   A    A    -    -    -    -    -  -   -   -"},
-  {kFailure,                                           "-   A2   A    -    -    -    -    -  -   -   -"},
-  {event::RankExited{Fate::kVictim},                   "-   A2   -    -    -    -    -    -  -   -   -"},
-  {event::Survivors{false},                            "-   -    AS3  -    -    -    -    -  -   -   -"},
-  {event::TrainersGone{},                              "-   -    -    5    5    -    -    -  -   -   -"},
-  {event::HelpersGone{},                               "-   -    -    -    -    K7   K7   -  -   -   -"},
-  {event::Cleared{},                                   "-   -    -    -    -    -    -    R8 -   -   -"},
-  {kTerm,                                              "X10 NAS3 NAS3 NA   NA   NA   NA   NA F   X10 -"},
-  {event::Interrupted{{Cause::kSignal, 137}, SIGKILL}, "X10 NAK7 NAK7 NAK7 NAK7 NAK7 NAK7 NA X10 X10 -"},
-  {event::Interrupted{{Cause::kHang, 124}},            "-   NAS3 NAS3 -    -    -    -    -  -   -   -"},
-  {event::Interrupted{{Cause::kRestartRequest}},       "-   NAS3 NAS3 NA   NA   NA   NA   NA F   -   -"},
-  {event::Interrupted{{}, SIGTERM, true},              "X10 NA2  NA   NA   NA   NA   NA   NA F   X10 -"},
-  {kAbandoned,                                         "X10 NAK7 NAK7 NA   NA   NA   NA   NA X10 X10 -"},
-  {event::Alarmed{Alarm::kRanksMet},                   "-   -    -    -    -    -    -    -  -   -   -"},
-  {event::Alarmed{Alarm::kRankDone},                   "-   -    -    -    -    -    -    -  -   -   -"},
-  {event::Alarmed{Alarm::kSuspicion},                  "-   2    -    -    -    -    -    -  -   -   -"},
-  {event::Alarmed{Alarm::kFailure},                    "-   2    -    -    -    -    -    -  -   -   -"},
-  {event::Alarmed{Alarm::kStop},                       "-   S3   S3   -    -    -    -    -  -   -   -"},
-  {event::Alarmed{Alarm::kKill},                       "-   K7   K7   K7   K7   K7   K7   -  -   -   -"},
-  {event::Judged{true, 1s},                            "-   -    -    -    -    -    -    -  9   -   -"},
-  {event::Judged{false},                               "X10 -    -    -    -    -    -    -  X10 X10 -"},
-  {event::Suspended{},                                 "-   -    -    -    -    -    -    -  -   -   -"},
-  {event::Resumed{},                                   "-   -    -    -    -    -    -    -  -   -   -"},
-  {event::Tick{},                                      "-   -    AS3  T4   K7   D6   K7   R8 -   J0  -"},
+  {input::Arranged{},                                  "B1  -    -    -    -    -    -    -    -  -   -   -"},
+  {input::Started{2},                                  "-   2    -    -    -    -    -    -    -  -   -   -"},
+  {input::RanksMet{},                                  "-   A    A    A    -    -    -    -    -  -   -   -"},
+  {kSuccess,                                           "-   -    A    A    -    -    -    -    -  -   -   -"},
+  {kFailure,                                           "-   -    A3   A    -    -    -    -    -  -   -   -"},
+  {input::RankExited{Fate::kVictim},                   "-   -    A3   -    -    -    -    -    -  -   -   -"},
+  {input::Survivors{false},                            "-   -    -    AS4  -    -    -    -    -  -   -   -"},
+  {input::TrainersGone{},                              "-   -    -    -    6    6    -    -    -  -   -   -"},
+  {input::HelpersGone{},                               "-   -    -    -    -    -    K8   K8   -  -   -   -"},
+  {input::Cleared{},                                   "-   -    -    -    -    -    -    -    R9 -   -   -"},
+  {kTerm,                                              "X11 NAC  NAS4 NAS4 NA   NA   NA   NA   NA F   X11 -"},
+  {input::Interrupted{{Cause::kSignal, 137}, SIGKILL}, "X11 NAK8 NAK8 NAK8 NAK8 NAK8 NAK8 NAK8 NA X11 X11 -"},
+  {input::Interrupted{{Cause::kHang, 124}},            "-   -    NAS4 NAS4 -    -    -    -    -  -   -   -"},
+  {input::Interrupted{{Cause::kRestartRequest}},       "-   NAC  NAS4 NAS4 NA   NA   NA   NA   NA F   -   -"},
+  {input::Interrupted{{}, SIGTERM, true},              "X11 NAC  NA3  NA   NA   NA   NA   NA   NA F   X11 -"},
+  {kAbandoned,                                         "X11 NAK8 NAK8 NAK8 NA   NA   NA   NA   NA X11 X11 -"},
+  {input::Alarmed{Alarm::kRanksMet},                   "-   -    -    -    -    -    -    -    -  -   -   -"},
+  {input::Alarmed{Alarm::kRankDone},                   "-   -    -    -    -    -    -    -    -  -   -   -"},
+  {input::Alarmed{Alarm::kSuspicion},                  "-   -    3    -    -    -    -    -    -  -   -   -"},
+  {input::Alarmed{Alarm::kFailure},                    "-   -    3    -    -    -    -    -    -  -   -   -"},
+  {input::Alarmed{Alarm::kStop},                       "-   -    S4   S4   -    -    -    -    -  -   -   -"},
+  {input::Alarmed{Alarm::kKill},                       "-   K8   K8   K8   K8   K8   K8   K8   -  -   -   -"},
+  {input::Judged{true, 1s},                            "-   -    -    -    -    -    -    -    -  10  -   -"},
+  {input::Judged{false},                               "X11 -    -    -    -    -    -    -    -  X11 X11 -"},
+  {input::Suspended{},                                 "-   -    -    -    -    -    -    -    -  -   -   -"},
+  {input::Resumed{},                                   "-   -    -    -    -    -    -    -    -  -   -   -"},
+  {input::Tick{},                                      "-   -    -    AS4  T5   K8   D7   K8   R9 -   J0  -"},
 };
 // clang-format on
 
@@ -64,28 +66,29 @@ const std::vector<Row> kTable{
 struct Rig {
   explicit Rig(const job::SupervisionSpec& spec = {}) : supervisor(spec, now) {}
 
-  std::string send(const Event& event) {
+  std::string send(const Input& input) {
     std::string letters;
-    for (const auto& action : supervisor.handle(event, now)) letters += kActions[action.index()];
+    for (const auto& action : supervisor.handle(input, now)) letters += kActions[action.index()];
     return letters;
   }
   std::string after(Duration time) {
     now += time;
-    return send(event::Tick{});
+    return send(input::Tick{});
   }
   void reach(State state) {
-    const std::array<Event, 10> path{event::Started{3},
-                                     event::RankExited{Fate::kVictim},
-                                     event::Alarmed{Alarm::kStop},
-                                     event::Tick{},
-                                     event::TrainersGone{},
-                                     event::Tick{},
-                                     event::HelpersGone{},
-                                     event::Cleared{},
-                                     event::Judged{true, 1s},
+    const std::array<Input, 11> path{input::Arranged{},
+                                     input::Started{3},
+                                     input::RankExited{Fate::kVictim},
+                                     input::Alarmed{Alarm::kStop},
+                                     input::Tick{},
+                                     input::TrainersGone{},
+                                     input::Tick{},
+                                     input::HelpersGone{},
+                                     input::Cleared{},
+                                     input::Judged{true, 1s},
                                      kTerm};
     for (int step = 0; step < static_cast<int>(state); ++step) {
-      if (std::holds_alternative<event::Tick>(path.at(step))) now += 1min;
+      if (std::holds_alternative<input::Tick>(path.at(step))) now += 1min;
       send(path.at(step));
     }
     REQUIRE(supervisor.state() == state);
@@ -102,7 +105,7 @@ struct Rig {
 
 }  // namespace
 
-TEST_CASE("every state has a decided answer to every event") {
+TEST_CASE("every state has a decided answer to every input") {
   for (std::size_t row = 0; row < kTable.size(); ++row) {
     auto cells = split(kTable[row].cells, ' ');
     std::erase(cells, "");
@@ -111,7 +114,7 @@ TEST_CASE("every state has a decided answer to every event") {
       Rig rig;
       rig.reach(State{state});
       rig.now += 1h;
-      std::string answer = rig.send(kTable[row].event);
+      std::string answer = rig.send(kTable[row].input);
       const int next = static_cast<int>(rig.supervisor.state());
       if (next != state) answer += std::to_string(next);
       CAPTURE(row, state);
@@ -120,23 +123,48 @@ TEST_CASE("every state has a decided answer to every event") {
   }
 }
 
+TEST_CASE("a stop during the start waits for the starts under way, but not for ever") {
+  Rig rig({.shutdown_timeout = 5s});
+  rig.reach(State::kStarting);
+  CHECK(rig.send(kTerm) == "NAC");
+  SECTION("they end") {
+    CHECK(rig.send(input::Started{1}) == "S");
+  }
+  SECTION("one stalls") {
+    CHECK(rig.after(5s) == "K");
+  }
+}
+
+TEST_CASE("an alarm that comes before the ranks is kept for them") {
+  Rig rig;
+  SECTION("a stop") {
+    rig.send(input::Alarmed{Alarm::kStop});
+    CHECK(rig.send(input::Arranged{}) == "B");
+    CHECK(rig.send(input::Started{2}) == "S");
+  }
+  SECTION("a node that is cut off starts none") {
+    rig.send(input::Alarmed{Alarm::kKill});
+    CHECK(rig.send(input::Arranged{}) == "K");
+  }
+}
+
 TEST_CASE("survivors that can notice a death get all of --linger") {
   Rig rig;
   rig.reach(State::kRunning);
   SECTION("they met here") {
-    rig.send(event::RanksMet{});
+    rig.send(input::RanksMet{});
     rig.send(kFailure);
     CHECK(rig.after(100ms).empty());
   }
   SECTION("they met on another node, where one died") {
-    rig.send(event::Alarmed{Alarm::kRanksMet});
-    rig.send(event::Alarmed{Alarm::kFailure});
+    rig.send(input::Alarmed{Alarm::kRanksMet});
+    rig.send(input::Alarmed{Alarm::kFailure});
     CHECK(rig.after(100ms).empty());
   }
   SECTION("a look shows it") {
     rig.send(kFailure);
     CHECK(rig.after(100ms) == "L");
-    CHECK(rig.send(event::Survivors{true}).empty());
+    CHECK(rig.send(input::Survivors{true}).empty());
   }
   CHECK(rig.after(5s) == "W");
   CHECK(rig.send(kFailure).empty());  // which does not start the wait again
@@ -151,13 +179,13 @@ TEST_CASE("those that cannot get the monitor interval") {
   rig.send(kFailure);
   CHECK(rig.supervisor.deadline() == rig.now + interval);
   const std::string answer = rig.after(interval);
-  CHECK((answer == "L" ? rig.send(event::Survivors{false}) : answer) == "S");
+  CHECK((answer == "L" ? rig.send(input::Survivors{false}) : answer) == "S");
 }
 
 TEST_CASE("a short --blame-timeout does not cut survivors short") {
   Rig rig({.blame_timeout = 1s});
   rig.reach(State::kFailing);
-  rig.send(event::RanksMet{});
+  rig.send(input::RanksMet{});
   CHECK(rig.after(1s).empty());
   CHECK(rig.after(9s) == "AS");
 }
@@ -165,10 +193,10 @@ TEST_CASE("a short --blame-timeout does not cut survivors short") {
 TEST_CASE("with --linger 0 nobody is waited for") {
   Rig rig({.linger = 0s});
   rig.reach(State::kRunning);
-  rig.send(event::RanksMet{});
+  rig.send(input::RanksMet{});
   rig.send(kFailure);
   CHECK(rig.after(0s) == "S");
-  rig.send(event::TrainersGone{});
+  rig.send(input::TrainersGone{});
   CHECK(rig.after(0s) == "D");
 }
 
@@ -222,12 +250,12 @@ TEST_CASE("the grace is exact, and a second Ctrl-C ends it") {
 TEST_CASE("the exit timeout starts with the first success, and skips a suspension") {
   Rig rig({.exit_timeout = 10s});
   rig.reach(State::kRunning);
-  CHECK(rig.send(event::RankExited{Fate::kSuccess}) == "A");
+  CHECK(rig.send(input::RankExited{Fate::kSuccess}) == "A");
   rig.after(4s);
-  CHECK(rig.send(event::RankExited{Fate::kSuccess}).empty());
-  rig.send(event::Suspended{});
+  CHECK(rig.send(input::RankExited{Fate::kSuccess}).empty());
+  rig.send(input::Suspended{});
   CHECK(rig.after(1h).empty());
-  rig.send(event::Resumed{});
+  rig.send(input::Resumed{});
   CHECK(rig.after(5s).empty());
   CHECK(rig.after(1s) == "NAS");
 }
@@ -242,7 +270,7 @@ TEST_CASE("a signal that comes after the result overrules a restart") {
   Rig rig;
   rig.reach(State::kReporting);
   rig.send(kTerm);
-  const auto actions = rig.supervisor.handle(event::Judged{true}, rig.now);
+  const auto actions = rig.supervisor.handle(input::Judged{true}, rig.now);
   CHECK(std::get<action::Exit>(actions.at(0)).why->exit_code == 143);
 }
 
@@ -254,7 +282,7 @@ TEST_CASE(
     std::string history;
     for (int step = 0; step < 40; ++step) {
       rig.now += std::chrono::seconds(chance() % 4);
-      history += rig.send(kTable[chance() % kTable.size()].event);
+      history += rig.send(kTable[chance() % kTable.size()].input);
     }
     std::erase_if(history, [](char letter) { return !contains("KRX", {&letter, 1}); });
     const std::string rest = replace_all(history, "KR", "");

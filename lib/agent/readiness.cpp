@@ -1,4 +1,4 @@
-#include "agent/preparer.hpp"
+#include "agent/readiness.hpp"
 
 #include <fcntl.h>
 
@@ -14,55 +14,50 @@ constexpr Duration kHealthCheckLimit = 10min;
 
 }  // namespace
 
-Preparer::Preparer(os::Loop& loop, os::Reaper& reaper, output::Relay& relay, const Setup& setup,
-                   payload::Payloads& payloads, os::Callback on_ready,
-                   std::function<void(const Error&)> on_error)
+ReadinessCheck::ReadinessCheck(os::Loop& loop, os::Reaper& reaper, output::Relay& relay,
+                               const Setup& setup, std::shared_ptr<payload::Payloads> payloads,
+                               os::Callback on_ready, std::function<void(const Error&)> on_error)
     : loop_(loop),
       reaper_(reaper),
       relay_(relay),
       setup_(setup),
-      payloads_(payloads),
+      payloads_(std::move(payloads)),
       on_ready_(std::move(on_ready)),
       on_error_(std::move(on_error)),
       loaded_(setup.spec.payloads.sources.empty()),
       check_limit_(loop) {}
 
-Preparer::~Preparer() {
-  cancel();
-}
-
-void Preparer::start() {
+void ReadinessCheck::start() {
   std::exchange(loaded_, true) ? check_health() : load_payloads();
 }
 
-void Preparer::cancel() {
-  cancelled_ = true;
+void ReadinessCheck::cancel() {
   check_limit_.cancel();
   check_.reset();
-  loader_alarm_.write.reset();
-  if (loader_.joinable()) loader_.join();
+  loader_alarm_.reset();
+  loader_.reset();
 }
 
-void Preparer::load_payloads() {
-  loader_alarm_ = os::make_pipe();
-  loader_ = std::thread([this] {
-    std::optional<Error> failure;
+void ReadinessCheck::load_payloads() {
+  os::Pipe alarm = os::make_pipe();
+  loader_alarm_ = std::move(alarm.write);
+  const auto load =
+      [payloads = payloads_, sources = setup_.spec.payloads.sources,
+       alarm = std::make_shared<os::Fd>(std::move(alarm.read))]() -> std::optional<Error> {
     try {
-      payloads_.load(setup_.spec.payloads.sources, loader_alarm_.read.get(),
-                     [] { throw launcher_error("interrupted"); });
+      payloads->load(sources, alarm->get(), [] { throw launcher_error("interrupted"); });
+      return std::nullopt;
     } catch (const Error& error) {
-      failure = error;
+      return error;
     }
-    loop_.post([this, failure] {
-      if (cancelled_) return;
-      loader_.join();
-      loader_alarm_ = {};
-      failure ? on_error_(*failure) : check_health();
-    });
+  };
+  loader_.emplace(loop_).run(load, [this](const std::optional<Error>& failure) {
+    loader_alarm_.reset();
+    failure ? on_error_(*failure) : check_health();
   });
 }
 
-void Preparer::check_health() {
+void ReadinessCheck::check_health() {
   const auto& command = setup_.spec.supervision.health_check;
   if (!command) return on_ready_();
   const auto fail = [this, command](const std::string& how) {
@@ -70,7 +65,7 @@ void Preparer::check_health() {
                              shorten(*command, 80)));
   };
   output::WriteEnds ends;
-  output::Stream* stream = relay_.open_helper(ends);
+  const auto stream = relay_.open_helper(setup_.spec.role, ends);
   const os::Fd nothing = os::open_file("/dev/null", O_RDONLY);
   const pid_t pid = os::spawn({.path = "/bin/sh",
                                .argv = {"sh", "-c", *command},

@@ -13,6 +13,7 @@ namespace launch::agent {
 struct ReportFile {
   std::string path;
   std::string text;
+  bool is_step_summary = false;  ///< it is appended to, and the job can do without it
 };
 
 /// Returns an error for each that could not be written.
@@ -22,32 +23,34 @@ std::vector<Error> write_reports(const std::vector<ReportFile>& reports);
 int status_after(const std::vector<Error>& errors, int job_status);
 
 /// Keeps the job's history, and tells the user, the report files and CI how it ended.
-class Publisher {
+class Reporter {
  public:
   /// Throws Error if a report could not be written.
-  Publisher(const job::JobSpec& spec, const Environment& env);
+  Reporter(const job::JobSpec& spec, const Environment& env);
 
-  void set_run_id(std::string run_id) { outcome_.run_id = std::move(run_id); }
-
-  /// Notes a verdict, and announces the restart that it calls for.
-  void record(const supervise::Verdict& verdict);
+  /// Takes the history from these events.
+  void follow(supervise::EventStream& events);
 
   /// Replaces the last verdict's cause and status, for an end that came from outside any attempt.
   void overrule(const supervise::Interruption& why);
 
   /// Says how the job ended: all of it on the first node, one line on the others.
   /// Returns text for standard output.
-  std::string announce(bool first_node) const;
+  std::string announce(bool first_node);
 
+  /// The step summary of GitHub Actions comes with the first set alone.
   std::vector<ReportFile> render_reports();
 
   const supervise::Verdict& verdict() const { return outcome_.last; }
 
  private:
+  void record(const supervise::Verdict& verdict);
+
   const job::JobSpec& spec_;
   const Environment& env_;
   report::Outcome outcome_;
   int restarts_before_ = 0;
+  std::optional<ReportFile> step_summary_;
 };
 
 }  // namespace launch::agent

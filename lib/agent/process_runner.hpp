@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "agent/attempt.hpp"
+#include "agent/folders.hpp"
+#include "agent/readiness.hpp"
+#include "agent/runner.hpp"
+#include "agent/signal_gate.hpp"
+
+namespace launch::agent {
+
+/// Runs a group's real processes: the health check, the preload server, and one `Attempt` at a
+/// time.
+class ProcessRunner final : public Runner {
+ public:
+  /// What the groups of a job share.
+  struct Surroundings {
+    os::Loop& loop;
+    os::Reaper& reaper;
+    output::Relay& relay;
+    SignalGate& gate;
+    os::RunFolder& run_folder;
+    std::shared_ptr<payload::Payloads> payloads;
+    const Environment& variables;  ///< for every rank
+  };
+
+  ProcessRunner(Surroundings surroundings, const Setup& setup);
+
+  void open(Listener& listener) override;
+  void check_readiness() override { readiness_.start(); }
+  void arrange(const job::Membership& membership) override;
+  void start_ranks() override;
+  void cancel_starts() override { attempt().cancel_starts(); }
+  std::vector<int> running_ranks() const override { return attempt().running_ranks(); }
+  bool survivors_may_end_alone() override { return attempt().survivors_may_end_alone(); }
+  void signal_trainers(int signal) override;
+  void kill_trainers() override;
+  void dismiss_helpers() override { attempt().leftovers().dismiss_helpers(); }
+  void kill_all() override;
+  void tend() override;
+  bool trainers_left() const override;
+  bool helpers_left() const override { return attempt().leftovers().helpers_left(); }
+  std::string describe_awaited() const override { return attempt().describe_awaited(); }
+  bool sweep() override;
+  std::vector<int> give_up() override;
+  supervise::NodeResult end_attempt() override;
+  void pass_on(int signal) override;
+  void set_suspended(bool suspended) override;
+  void close() override;
+
+  /// Empty between attempts.
+  std::vector<hang::LiveRank> live_ranks() const;
+
+  /// A file timer is about to signal this process.
+  void note_timer(pid_t pid, const std::string& scope);
+
+  /// Some process has outlived SIGKILL.
+  bool gave_up() const { return gave_up_; }
+
+ private:
+  Attempt& attempt() const;
+  void start_preload();
+  void on_batch_done(const std::optional<Error>& error);
+  void through_gate(int signal, void (Attempt::*send)(int) const);
+
+  Surroundings with_;
+  const Setup& setup_;
+  Listener* listener_ = nullptr;
+  AttemptFolders folders_;
+  ReadinessCheck readiness_;
+  std::optional<hang::StackHook> hook_;
+  std::optional<preload::ForkServer> preload_;
+  std::shared_ptr<Attempt> attempt_;  ///< a signal that is held back may outlast it
+  bool gave_up_ = false;
+};
+
+}  // namespace launch::agent

@@ -1,0 +1,81 @@
+#include "supervise/testimony.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "supervise/evidence.hpp"
+
+namespace launch::supervise {
+namespace {
+
+constexpr std::size_t kLastLines = 20;
+// An error older than this was one that the rank logged and lived with.
+constexpr double kStaleSeconds = 120;
+// An error file and a traceback that are this close are about one error.
+constexpr double kSameErrorSeconds = 2;
+
+enum class Standing { kOwnFault, kSilent, kVictim };
+
+Standing standing_of(const RankResult& rank) {
+  if (rank.complaint) return rank.complaint->about_peer ? Standing::kVictim : Standing::kOwnFault;
+  return !rank.told_to_stop && rank.status != 0 ? Standing::kOwnFault : Standing::kSilent;
+}
+
+}  // namespace
+
+std::optional<Complaint> weigh(Statements said, double now) {
+  auto& [printed, recorded, signalled_at] = said;
+  if (recorded && printed && printed->time > recorded->time - kSameErrorSeconds)
+    recorded->about_peer |= printed->about_peer && !printed->vague;
+  if (printed && now - printed->time > kStaleSeconds) printed.reset();
+  std::optional<Complaint> complaint = recorded ? std::move(recorded) : std::move(printed);
+  // What a rank says once it has been signalled is an effect, not a cause.
+  if (complaint && signalled_at && complaint->time > *signalled_at) return std::nullopt;
+  return complaint;
+}
+
+// A shell passes its child's SIGKILL on as 137, and a DataLoader as an exception.
+bool was_killed_from_outside(const RankResult& rank) {
+  const bool killed = rank.status == exit_status::of_signal(SIGKILL) ||
+                      (rank.complaint && contains(rank.complaint->message, "signal: Killed"));
+  return killed && !rank.killed_by_us;
+}
+
+std::vector<RankResult> line_up_witnesses(
+    std::vector<RankResult> ranks, int expected,
+    const std::function<std::string(const RankResult&)>& output_of) {
+  const auto order = [](const RankResult& rank) {
+    return std::pair(standing_of(rank), rank.complaint ? rank.complaint->time : rank.ended_at);
+  };
+  std::ranges::sort(ranks, {}, order);
+  const bool any_failed =
+      std::ranges::any_of(ranks, [](const auto& rank) { return rank.status != 0; });
+  const bool cut_short = std::ssize(ranks) < expected;
+  for (std::size_t place = 0; place < ranks.size(); ++place) {
+    RankResult& rank = ranks[place];
+    // The work is not done while some ranks have never run.
+    if (cut_short && rank.status == 0) rank.told_to_stop = true;
+    if (place >= kMostWitnesses) {
+      if (rank.complaint) rank.complaint->error_file.clear();
+    } else if (any_failed) {
+      rank.last_lines = last_lines(output_of(rank), kLastLines);
+    }
+  }
+  return ranks;
+}
+
+Interruption locate(Interruption why, double now, const std::string& host,
+                    const std::vector<int>& running) {
+  why.time = now;
+  if (why.host.empty()) why.host = host;
+  if (why.cause == Cause::kExitTimeout) {
+    if (running.size() == 1) why.rank = running[0];
+    why.message = sformat("{} on {} {}", shorten(format_ranks(running), 40), host, why.message);
+  }
+  return why;
+}
+
+}  // namespace launch::supervise

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "supervise/outcome.hpp"
+
+/// Weighs what this node's ranks have said, and makes the node's account of an attempt.
+namespace launch::supervise {
+
+/// When thousands of ranks fail, only the first few can be the cause.
+constexpr std::size_t kMostWitnesses = 32;
+
+/// What a rank has said.
+struct Statements {
+  std::optional<Complaint> printed;
+  std::optional<Complaint> recorded;   ///< in its error file
+  std::optional<double> signalled_at;  ///< when we stopped it, if we did
+};
+
+/// The one that may explain the rank's end, if any does.
+std::optional<Complaint> weigh(Statements said, double now);
+
+/// Whether a SIGKILL that we did not send has ended the rank, or a process below it.
+bool was_killed_from_outside(const RankResult& rank);
+
+/// Puts the likeliest causes first, and keeps details only for those. `output_of` gives the end of
+/// a rank's output. `expected` ranks should have been started.
+std::vector<RankResult> line_up_witnesses(
+    std::vector<RankResult> ranks, int expected,
+    const std::function<std::string(const RankResult&)>& output_of);
+
+/// Fills in when and where it arose, and which of the `running` ranks it is about.
+Interruption locate(Interruption why, double now, const std::string& host,
+                    const std::vector<int>& running);
+
+}  // namespace launch::supervise
