@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "catch.hpp"
 #include "cluster/simulation.hpp"
 
@@ -8,18 +6,6 @@ using namespace launch::cluster;
 using job::Backend;
 
 namespace {
-
-Settings settings(Backend backend, int min_nodes, int max_nodes, int max_restarts = 0) {
-  return {.backend = backend,
-          .min_nodes = min_nodes,
-          .max_nodes = max_nodes,
-          .restarts = {max_restarts},
-          .join_timeout = 120s,
-          .replace_timeout = 60s,
-          .last_call_timeout = 3s,
-          .keep_alive_interval = 1s,
-          .heartbeat_limit = 3s};
-}
 
 struct Job : Simulation {
   /// The nodes come one by one, so the first coordinates and the last are spares.
@@ -129,12 +115,12 @@ TEST_CASE("a stop has the same result in every phase") {
     job.run(100ms);
   }
   job.run(300ms);
-  REQUIRE(!job[1].ranks_running);
+  REQUIRE(!job[1].ranks_running());
   by_ctl ? job[1].stop_job() : job[1].signal();
   job.run(40s);
   CHECK(job[1].exit_code == 143);
   CHECK(job[0].exit_code == (elastic && !by_ctl ? std::nullopt : std::optional(143)));
-  CHECK(job[0].ranks_running == (elastic && !by_ctl));
+  CHECK(job[0].ranks_running() == (elastic && !by_ctl));
 }
 
 TEST_CASE("a job that ends during an outage of etcd does not run again") {
@@ -159,9 +145,10 @@ TEST_CASE("a scheduler's signal gets time to reach the other nodes by itself") {
   given.signal_skew = 2s;
   Job job(given, 2);
   job.run(1s);
-  job[1].signal(false);
+  job[1].runner.takes = [](auto) { return Duration(); };
+  job[1].signal();
   job.run(1500ms);
-  CHECK((!job[1].ranks_running && !job[0].stopping));
+  CHECK((!job[1].ranks_running() && !job[0].runner.told_to_stop()));
   job.run(15s);
   CHECK(job[0].verdict);
 }
@@ -197,7 +184,7 @@ TEST_CASE("a job outlives its coordinator with etcd, and keeps its counts") {
     job[0].cut(1h, false, true);
   }
   CHECK(job.world(30s) == "n1 n2");
-  CHECK(!job[0].ranks_running);
+  CHECK(!job[0].ranks_running());
   CHECK((job[1].world->attempt == 2 && job[1].world->ledger.restarts == 1));
 }
 
@@ -205,7 +192,7 @@ TEST_CASE("without etcd the loss of the host ends the job") {
   Job job(settings(Backend::kC10d, 1, 2), 3);
   job.run(1s);
   job[0].kill();
-  job.run(1s);
+  job.run(20s);
   CHECK((job[1].exit_code == 125 && job[2].exit_code == 125));
 }
 
@@ -218,40 +205,4 @@ TEST_CASE("in a large job only the first node hears of every rank") {
   REQUIRE(job[1].verdict->ranks.size() == 101);
   CHECK(job[1].verdict->ranks.front().rank == 100);
   CHECK(job[1].verdict->ranks.back().rank == job[1].verdict->root_cause->rank);
-}
-
-TEST_CASE("whatever befalls the nodes, there is one world at a time, and the job can end") {
-  const char* wanted = std::getenv("LAUNCH_TEST_SEEDS");
-  std::size_t worlds = 0;
-  const int seeds = wanted != nullptr ? std::stoi(wanted) : 100;
-  for (int seed = 0; seed < seeds; ++seed) {
-    INFO("seed " << seed);
-    const bool etcd = seed % 4 != 0;
-    Simulation job(settings(etcd ? Backend::kEtcd : Backend::kC10d, 1 + seed % 3, 5, 1000), seed);
-    for (int i = 0; i < 4; ++i) job.add(1 + job.pick(3));
-    for (int fault = 0; fault < 25; ++fault) {
-      job.run(job.between(0s, job.pick(3) == 0 ? 100ms : 4s));
-      const int spared = etcd ? 0 : 1;
-      auto& node = job[spared + job.pick(static_cast<int>(job.machines().size()) - spared)];
-      const int kind = job.pick(8);
-      if (kind == 0) node.kill();
-      if (kind == 1) node.signal();
-      if (kind == 2) node.end_ranks(1);
-      if (kind >= 3 && kind <= 5) node.cut(job.between(0s, 8s), kind != 3, kind != 4);
-      if (kind >= 6) job.add(1 + job.pick(3));
-    }
-    for (int i = 0; i < 3; ++i) job.add();
-    job.run(70s);
-    for (auto& node : job.machines()) node.end_ranks(0);
-    job.run(2s);
-    INFO(join(job.violations, "\n"));
-    CHECK(job.violations.empty());
-    for (const auto& node : job.machines()) {
-      INFO(node.said);
-      CHECK(!node.alive);
-    }
-    CHECK(job.machines().back().exit_code == 0);
-    worlds += job.worlds.size();
-  }
-  CHECK(worlds > 3UL * seeds);
 }

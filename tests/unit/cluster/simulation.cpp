@@ -1,11 +1,17 @@
 #include "cluster/simulation.hpp"
 
+#include <csignal>
+
+#include "cluster/world.hpp"
 #include "rpc/wire.hpp"
+#include "supervise/signals.hpp"
 
 namespace launch::cluster {
 
 using supervise::Alarm;
 using Machine = Simulation::Machine;
+using Step = agent::FakeRunner::Step;
+namespace fact = supervise::fact;
 
 struct Simulation::Wire {
   Machine& client;
@@ -17,22 +23,25 @@ struct Simulation::Wire {
   bool cut(TimePoint now) const {
     return &client != &server && std::max(client.isolated_until_, server.isolated_until_) > now;
   }
-  bool open_at_client() const { return client.alive && client.uplink_.get() == this; }
-  bool open_at_server() const { return server.alive && server.downlinks_.contains(link); }
+  bool open_at_client() const { return client.alive() && client.uplink_.get() == this; }
+  bool open_at_server() const { return server.alive() && server.downlinks_.contains(link); }
 };
+
+Simulation::Simulation(Settings settings, unsigned seed)
+    : settings_(std::move(settings)), random_(seed) {
+  spec_.rendezvous.max_nodes = settings_.max_nodes;
+  spec_.supervision.restarts = settings_.restarts;
+  spec_.supervision.scheduler_signals_ranks = settings_.signal_skew > 0s;
+}
+
+Duration Simulation::length_of(Step step) {
+  // Now and then ranks take longer to save than any heartbeat's limit.
+  if (step == Step::kSaving) return between(0s, pick(4) == 0 ? 10s : 100ms);
+  return between(0s, slow_steps && step != Step::kDying && pick(4) == 0 ? 5s : 5ms);
+}
 
 Machine& Simulation::add(int ranks) {
   return machines_.emplace_back(*this, static_cast<int>(machines_.size()), ranks);
-}
-
-void Simulation::run(Duration length) {
-  const TimePoint end = now_ + length;
-  while (!agenda_.empty() && agenda_.begin()->first <= end) {
-    const auto entry = agenda_.extract(agenda_.begin());
-    now_ = entry.key();
-    entry.mapped()();
-  }
-  now_ = end;
 }
 
 Duration Simulation::between(Duration least, Duration most) {
@@ -43,65 +52,125 @@ void Simulation::transmit(const std::shared_ptr<Wire>& wire, int direction,
                           std::function<void()> arrival) {
   if (arrival) wire->under_way[direction].push_back(std::move(arrival));
   const Duration delay = pick(20) == 0 ? between(0s, 200ms) : between(0s, 2ms);
-  agenda_.emplace(now_ + delay, [this, wire, direction] {
-    if (wire->cut(now_)) return transmit(wire, direction, nullptr);
+  clock_.after(delay, [this, wire, direction] {
+    if (wire->cut(now()) || wire->client.time_.frozen()) return transmit(wire, direction, nullptr);
+    time_out(wire);
     const auto due = std::move(wire->under_way[direction].front());
     wire->under_way[direction].pop_front();
     if (direction == 0 ? wire->open_at_server() : wire->open_at_client()) due();
   });
 }
 
-// Heartbeats. The coordinator's last one from a node may be a whole period older than the node's.
+// Heartbeats.
 void Simulation::watch(const std::shared_ptr<Wire>& wire) {
-  if (!wire->cut(now_)) wire->last_heard = now_;
-  const Duration silence = now_ - wire->last_heard;
-  if (wire->open_at_client() && silence >= settings_.fence_limit()) {
+  time_out(wire);
+  if (!wire->cut(now())) wire->last_heard = now();
+  if (wire->open_at_client() || wire->open_at_server())
+    clock_.after(100ms, [this, wire] { watch(wire); });
+}
+
+// The coordinator's last heartbeat from a node may be a whole period older than the node's.
+void Simulation::time_out(const std::shared_ptr<Wire>& wire) {
+  const Duration silence = now() - wire->last_heard;
+  if (wire->open_at_client() && !wire->client.time_.frozen() && silence >= settings_.fence_limit())
     wire->client.lose_uplink(Member::Loss::kCutOff, "no heartbeat");
-  }
-  if (wire->open_at_server() && silence >= settings_.heartbeat_limit - settings_.heartbeat()) {
+  if (wire->open_at_server() && !wire->server.time_.frozen() &&
+      silence >= settings_.heartbeat_limit - settings_.heartbeat()) {
     wire->server.downlinks_.erase(wire->link);
-    wire->server.coordinator_->lose(wire->link, "no heartbeat", now_);
-  }
-  if (wire->open_at_client() || wire->open_at_server()) {
-    agenda_.emplace(now_ + 100ms, [this, wire] { watch(wire); });
+    wire->server.coordinator_->lose(wire->link, "no heartbeat", now());
   }
 }
 
-void Simulation::check(const Machine& machine) {
+// The rules that hold at all times.
+
+void Simulation::require(bool kept, const Machine& machine, const char* rule) {
+  if (kept) return;
+  violations.push_back(sformat("attempt {}, {}: {}", machine.world->attempt, machine.name_, rule));
+}
+
+void Simulation::check_world(const Machine& machine) {
   const World& world = *machine.world;
-  const auto require = [&](bool kept, const char* rule) {
-    if (!kept)
-      violations.push_back(sformat("attempt {}, {}: {}", world.attempt, machine.name_, rule));
-  };
+  // A node that comes after the job's end begins another.
+  if (std::exchange(job_, machine.member_.job()) != job_) {
+    rank_owners_.clear();
+    samples_.clear();
+  }
   for (int rank = world.first_rank; rank < world.first_rank + machine.ranks_; ++rank) {
-    require(rank < world.world_size, "a rank is beyond the world");
-    require(rank_owners_.emplace(std::pair(world.attempt, rank), machine.name_).second,
+    require(rank < world.world_size, machine, "a rank is beyond the world");
+    require(rank_owners_.emplace(std::pair(world.attempt, rank), machine.name_).second, machine,
             "two ranks have one number");
   }
   const World& sample = samples_.emplace(world.attempt, world).first->second;
   require(sample.world_size == world.world_size && sample.master_port == world.master_port &&
               sample.ledger.restarts == world.ledger.restarts,
-          "nodes disagree on the world");
-  require(world.launchers >= settings_.min_nodes && world.launchers <= settings_.max_nodes,
+          machine, "nodes disagree on the world");
+  require(world.launchers >= settings_.min_nodes && world.launchers <= settings_.max_nodes, machine,
           "the count of nodes is out of range");
-  require(samples_.rbegin()->first == world.attempt, "it is older than another");
   if (const auto next = samples_.find(world.attempt); next != samples_.begin()) {
-    require(std::prev(next)->second.ledger.restarts <= world.ledger.restarts, "restarts fell");
+    require(std::prev(next)->second.ledger.restarts <= world.ledger.restarts, machine,
+            "restarts fell");
   }
   for (const Machine& other : machines_) {
-    require(!other.ranks_running || other.world->attempt == world.attempt, "two worlds at once");
-    if (!other.world || other.world->attempt != world.attempt) continue;
+    if (!other.world || other.world->attempt != world.attempt || other.member_.job() != job_)
+      continue;
     require((other.world->ticket < world.ticket) == (other.world->launcher < world.launcher) ||
                 settings_.backend == job::Backend::kStatic,
-            "survivors changed places");
+            machine, "survivors changed places");
   }
   worlds[world.attempt][world.launcher] = machine.name_;
 }
+
+void Simulation::check_ranks(const Machine& machine) {
+  const int attempt = machine.world->attempt;
+  require(!finished_jobs_.contains(machine.member_.job()), machine, "a finished job runs again");
+  require(samples_.rbegin()->first == attempt, machine, "its world is older than another");
+  for (const Machine& other : machines_)
+    require(!other.ranks_running() || other.world->attempt == attempt, machine, "two worlds");
+}
+
+// The group's way to the others. It does what `MultiNode` does, without sockets.
+class Machine::Outlet final : public Cluster {
+ public:
+  explicit Outlet(Machine& machine) : machine_(machine), member_(machine.member_) {}
+
+  void join() override {
+    member_.join(machine_.time_.now());
+    if (!std::exchange(sought_, true)) machine_.seek();
+  }
+  void raise(int attempt, Alarm alarm) override { member_.raise(attempt, alarm); }
+  void finish(supervise::NodeResult result) override { member_.finish(std::move(result)); }
+  void tell(const supervise::Interruption& why) override {
+    member_.tell({why.exit_code, why.message, why.cause});
+  }
+  void ask_others(const std::string& /*question*/, Duration /*limit*/,
+                  std::function<void(std::vector<Answer>)> done) override {
+    done({});
+  }
+  void excuse(const supervise::Interruption& why) override {
+    machine_.farewell_ = {{why.exit_code, why.message, why.cause}};
+  }
+  void leave(std::function<void()> done) override {
+    member_.leave(machine_.farewell_);
+    machine_.later(500ms, done);
+  }
+
+ private:
+  Machine& machine_;
+  Member& member_;
+  bool sought_ = false;
+};
 
 Machine::Machine(Simulation& simulation, int index, int ranks)
     : simulation_(simulation),
       name_(sformat("n{}", index)),
       ranks_(ranks),
+      time_(simulation.clock_),
+      runner(time_, name_, ranks),
+      group_({simulation.spec_, ranks, name_, runner, time_, events_,
+              [this](Cluster::Events events) {
+                to_group_ = std::move(events);
+                return std::make_unique<Outlet>(*this);
+              }}),
       member_(
           simulation.settings_,
           {.id = name_,
@@ -111,25 +180,26 @@ Machine::Machine(Simulation& simulation, int index, int ranks)
                                                                               : std::nullopt,
            .rank_count = ranks},
           *this) {
+  runner.takes = [this](Step step) { return simulation_.length_of(step); };
+  // Ranks that start as the machine thaws are killed in that same moment, like those that ran.
+  runner.on_ranks_working = [this] {
+    later(1us, [this] {
+      if (ranks_running()) simulation_.check_ranks(*this);
+    });
+  };
+  follow_group();
   later({}, [this] {
-    member_.join(simulation_.now_);
-    seek();
+    group_.begin();
     tick();
   });
 }
 
-void Machine::later(Duration delay, std::function<void()> action) {
-  simulation_.agenda_.emplace(simulation_.now_ + delay, [this, action = std::move(action)] {
-    if (alive) action();
-  });
-}
-
 double Machine::wall_time() const {
-  return to_seconds(simulation_.now_.time_since_epoch());
+  return time_.wall_time();
 }
 
 void Machine::tick() {
-  const TimePoint now = simulation_.now_;
+  const TimePoint now = time_.now();
   if (now >= member_.next_tick()) member_.tick(now);
   if (coordinator_ && now >= coordinator_->next_tick()) coordinator_->tick(now);
   later(50ms, [this] { tick(); });
@@ -138,7 +208,7 @@ void Machine::tick() {
 // Finding the coordinator.
 
 bool Machine::reaches_etcd() const {
-  return simulation_.now_ >= without_etcd_until_;
+  return time_.now() >= without_etcd_until_;
 }
 
 void Machine::seek() {
@@ -157,16 +227,17 @@ void Machine::seek() {
       Coordinator::Effects& effects = *this;
       coordinator_ = std::make_unique<Coordinator>(simulation_.settings_, name_,
                                                    record && !record->ending ? *record : fresh,
-                                                   effects, simulation_.now_);
+                                                   effects, time_.now());
     }
-    const bool reachable = holder != nullptr && holder->alive && holder->coordinator_ &&
-                           !Wire{*this, *holder}.cut(simulation_.now_);
+    const bool reachable = holder != nullptr && holder->alive() && holder->coordinator_ &&
+                           !Wire{*this, *holder}.cut(time_.now());
     reachable ? connect(*holder) : seek();
   });
 }
 
 void Machine::connect(Machine& server) {
   uplink_ = std::make_shared<Wire>(Wire{*this, server, ++simulation_.last_link_});
+  uplink_->last_heard = time_.now();
   server.downlinks_[uplink_->link] = uplink_;
   simulation_.watch(uplink_);
   member_.connected(name_, server.name_);
@@ -174,13 +245,13 @@ void Machine::connect(Machine& server) {
 
 void Machine::lose_uplink(Member::Loss loss, const std::string& why) {
   if (const auto wire = std::exchange(uplink_, nullptr)) {
-    simulation_.transmit(wire, 0, [wire, &now = simulation_.now_] {
+    simulation_.transmit(wire, 0, [this, wire] {
       wire->server.downlinks_.erase(wire->link);
-      wire->server.coordinator_->lose(wire->link, "it closed the connection", now);
+      wire->server.coordinator_->lose(wire->link, "it closed the connection", time_.now());
     });
   }
-  if (!alive) return;
-  member_.disconnected(loss, why, simulation_.now_);
+  if (!alive()) return;
+  member_.disconnected(loss, why, time_.now());
   seek();
 }
 
@@ -193,36 +264,63 @@ void Machine::lose_lease() {
   ++term_;
   step_down();
   lose_uplink(Member::Loss::kCutOff, "no answer from etcd");
+  simulation_.clock_.after(simulation_.settings_.heartbeat_limit / 8, [this] {
+    if (simulation_.holder_ == this && !coordinator_) simulation_.holder_ = nullptr;
+  });
 }
 
 // Faults.
 
 void Machine::kill() {
-  if (!std::exchange(alive, false)) return;
-  ranks_running = false;
+  if (std::exchange(time_.dead, true)) return;
   lose_uplink({}, {});
   step_down();
   if (simulation_.holder_ != this || !simulation_.settings_.uses_etcd()) return;
   // Its lease is revoked, or runs out.
   const Duration delay = simulation_.pick(2) ? 10ms : simulation_.settings_.heartbeat_limit;
-  simulation_.agenda_.emplace(simulation_.now_ + delay, [this] {
+  simulation_.clock_.after(delay, [this] {
     if (simulation_.holder_ == this) simulation_.holder_ = nullptr;
   });
 }
 
 void Machine::cut(Duration length, bool from_nodes, bool from_etcd) {
-  const TimePoint now = simulation_.now_;
+  const TimePoint now = time_.now();
   if (from_nodes) isolated_until_ = std::max(isolated_until_, now + length);
   if (!from_etcd || !simulation_.settings_.uses_etcd() || !reaches_etcd()) return;
   without_etcd_until_ = now + length;
   const Duration lease = simulation_.settings_.heartbeat_limit;
   if (length < lease * 7 / 8) return;
-  later(lease * 7 / 8, [this, lease] {
-    lose_lease();
-    if (simulation_.holder_ != this) return;
-    simulation_.agenda_.emplace(simulation_.now_ + lease / 8, [this] {
-      if (simulation_.holder_ == this && !coordinator_) simulation_.holder_ = nullptr;
-    });
+  later(lease * 7 / 8, [this] { lose_lease(); });
+  simulation_.clock_.after(lease, [this] {
+    if (simulation_.holder_ == this && time_.frozen()) simulation_.holder_ = nullptr;
+  });
+}
+
+void Machine::freeze(Duration length) {
+  if (!reaches_etcd() || time_.frozen()) return;
+  cut(length, true, true);
+  time_.frozen_until = time_.now() + length;
+  later(length, [this] {
+    if (const auto wire = uplink_) simulation_.time_out(wire);
+  });
+}
+
+void Machine::suspend(Duration length) {
+  later({}, [this] { group_.set_suspended(true); });
+  later(length, [this] { group_.set_suspended(false); });
+}
+
+void Machine::end_ranks(int status) {
+  if (ranks_running() && !runner.told_to_stop()) runner.end_ranks(status);
+}
+
+void Machine::signal() {
+  later({}, [this] { group_.interrupt(supervise::stopped_by(SIGTERM), SIGTERM); });
+}
+
+void Machine::stop_job() {
+  later({}, [this] {
+    group_.interrupt({supervise::Cause::kStopRequest, 143, "stopped by launch ctl"}, SIGTERM);
   });
 }
 
@@ -231,8 +329,7 @@ void Machine::cut(Duration length, bool from_nodes, bool from_etcd) {
 void Machine::send(const ToCoordinator& message) {
   if (!uplink_) return;
   simulation_.transmit(uplink_, 0, [wire = uplink_, bytes = rpc::pack(message), this] {
-    wire->server.coordinator_->receive(wire->link, rpc::unpack<ToCoordinator>(bytes),
-                                       simulation_.now_);
+    wire->server.coordinator_->receive(wire->link, rpc::unpack<ToCoordinator>(bytes), time_.now());
   });
 }
 
@@ -257,9 +354,10 @@ void Machine::save(const Record& record, int serial) {
   later(simulation_.between(1ms, 50ms), [this, record, serial, term = term_] {
     if (term != term_ || serial != last_save_) return;
     if (!reaches_etcd()) return save(record, serial);
+    if (simulation_.holder_ != this) return;  // etcd compares the key's owner
     simulation_.record_ = record;
     later(simulation_.between(1ms, 50ms), [this, serial, term] {
-      if (term == term_) coordinator_->saved(serial, simulation_.now_);
+      if (term == term_) coordinator_->saved(serial, time_.now());
     });
   });
 }
@@ -272,90 +370,39 @@ void Machine::prepare(const Prepare& request) {
   });
 }
 
-void Machine::start(const World& next) {
-  world = next;
-  ranks_running = true;
-  stopping = false;
-  simulation_.check(*this);
+void Machine::follow_group() {
+  events_.on<fact::Judged>([this](const auto& judged, const auto&) { verdict = judged.verdict; });
+  events_.on<fact::GroupEnded>([this](const auto& ended, const auto&) {
+    exit_code = ended.why ? ended.why->exit_code : verdict.value().exit_code;
+    if (exit_code == 0) simulation_.finished_jobs_.insert(member_.job());
+  });
+  events_.on<fact::GroupLeft>([this](const auto&, const auto&) { kill(); });
 }
 
-void Machine::stop_ranks(Duration delay, std::optional<int> status) {
-  later(delay, [this, status, attempt = world->attempt] {
-    if (!ranks_running || world->attempt != attempt) return;
-    ranks_running = false;
-    supervise::NodeResult result{.attempt = attempt};
-    for (int rank = world->first_rank; rank < world->first_rank + ranks_; ++rank) {
-      result.ranks.push_back({.rank = rank,
-                              .host = name_,
-                              .status = status.value_or(143),
-                              .told_to_stop = !status,
-                              .killed_by_us = !status,
-                              .started_at = wall_time(),  // so a failure is quick, and backs off
-                              .ended_at = wall_time()});
-    }
-    if (signalled_) {
-      result.interruptions.push_back(
-          {.cause = supervise::Cause::kSignal, .exit_code = 143, .message = "received SIGTERM"});
-    }
-    awaits_verdict_ = true;
-    member_.finish(result);
+void Machine::tell_group(const std::function<void()>& event) {
+  later({}, [this, event] {
+    if (!group_.ended()) event();
   });
 }
 
-void Machine::end_ranks(int status) {
-  if (!ranks_running || stopping) return;
-  member_.raise(world->attempt, status == 0 ? Alarm::kRankDone : Alarm::kFailure);
-  stop_ranks({}, status);
+void Machine::start(const World& next) {
+  world = next;
+  simulation_.check_world(*this);
+  tell_group([this, next] { to_group_.on_world(membership_in(next, simulation_.settings_, {})); });
 }
 
-void Machine::signal(bool tells) {
-  if (!alive || exit_code) return;
-  const Trouble trouble{143, "received SIGTERM", supervise::Cause::kSignal};
-  if (!ranks_running) return interrupt_without_ranks(trouble);
-  signalled_ = true;
-  if (!tells) return stop_ranks({}, {});
-  member_.raise(world->attempt, Alarm::kStop);
-  alarm(world->attempt, Alarm::kStop);
-}
-
-void Machine::stop_job() {
-  if (!alive || exit_code || ranks_running || !member_.welcomed()) return;
-  interrupt_without_ranks({143, "stopped by launch ctl", supervise::Cause::kStopRequest});
-}
-
-void Machine::interrupt_without_ranks(const Trouble& trouble) {
-  if (!awaits_verdict_) return exit(trouble);
-  late_ = trouble;
-  member_.tell(trouble);
-}
-
-void Machine::alarm(int /*attempt*/, Alarm alarm) {
-  if (alarm == Alarm::kKill) stop_ranks({}, {});
-  const bool ends = alarm == Alarm::kStop || alarm == Alarm::kFailure;
-  if (!ends || std::exchange(stopping, true)) return;
-  // Now and then ranks take longer to save than any heartbeat's limit.
-  stop_ranks(simulation_.between(0s, simulation_.pick(4) == 0 ? 10s : 100ms), {});
+void Machine::alarm(int attempt, Alarm alarm) {
+  tell_group([this, attempt, alarm] { to_group_.on_alarm(attempt, alarm); });
 }
 
 void Machine::conclude(const supervise::Verdict& judged) {
-  verdict = judged;
-  awaits_verdict_ = false;
-  if (late_) return later({}, [this] { exit(*late_); });
-  if (!judged.restart) return later({}, [this] { exit({verdict->exit_code}); });
-  later(judged.delay, [this] { member_.join(simulation_.now_); });
+  tell_group([this, judged] { to_group_.on_verdict(judged); });
 }
 
 void Machine::fail(const Error& error) {
   say(error.what());
-  later(100ms, [this, code = error.status()] { exit({code}); });
-}
-
-void Machine::exit(const Trouble& why) {
-  if (exit_code) return;
-  exit_code = why.exit_code;
-  ranks_running = false;
-  member_.leave({why});
-  later(500ms, [this] { kill(); });
+  farewell_ = {{error.status(), error.what()}};
+  tell_group([this, error] { to_group_.on_fatal(error); });
 }
 
 }  // namespace launch::cluster

@@ -6,13 +6,28 @@
 #include <map>
 #include <memory>
 #include <random>
+#include <set>
 
+#include "agent/fake_runner.hpp"
 #include "cluster/coordinator/coordinator.hpp"
 #include "cluster/member.hpp"
 
 namespace launch::cluster {
 
-/// Real Members and Coordinators on a fake clock, with models of the agent, of TCP and of etcd.
+/// With limits of seconds, where the defaults have minutes.
+inline Settings settings(job::Backend backend, int min_nodes, int max_nodes, int max_restarts = 0) {
+  return {.backend = backend,
+          .min_nodes = min_nodes,
+          .max_nodes = max_nodes,
+          .restarts = {max_restarts},
+          .join_timeout = 120s,
+          .replace_timeout = 60s,
+          .last_call_timeout = 3s,
+          .keep_alive_interval = 1s,
+          .heartbeat_limit = 3s};
+}
+
+/// Real Groups, Members and Coordinators on a fake clock, with models of processes, TCP and etcd.
 /// Messages are late by chance; a cut delays them, or loses them with their connection.
 class Simulation {
  public:
@@ -25,24 +40,40 @@ class Simulation {
     void kill();
     /// Cuts it off from the other nodes, from etcd, or both.
     void cut(Duration length, bool from_nodes, bool from_etcd);
+    /// The whole machine stands still, as a virtual one does while it is moved.
+    void freeze(Duration length);
+    /// Ctrl-Z, and later `fg`.
+    void suspend(Duration length);
     /// Its ranks end, with this status.
     void end_ranks(int status);
-    /// Unless it `tells` the others, its ranks end at once and its result is the first they hear.
-    void signal(bool tells = true);
-    /// `launch ctl stop`, on a node whose ranks do not run.
+    /// SIGTERM to its launcher.
+    void signal();
+    /// `launch ctl stop`.
     void stop_job();
 
-    bool alive = true;
-    bool ranks_running = false;
-    bool stopping = false;
-    std::optional<World> world;
-    std::optional<int> exit_code;
-    std::optional<supervise::Verdict> verdict;
-    std::string said;
+    bool alive() const { return !time_.dead; }
+    bool ranks_running() const { return alive() && !time_.frozen() && runner.ranks_working(); }
+    bool in_job() const { return alive() && !exit_code && member_.welcomed(); }
+    supervise::Phase phase() const { return group_.phase(); }
     bool coordinates() const { return coordinator_ != nullptr; }
 
    private:
     friend class Simulation;
+    class Outlet;
+
+    Simulation& simulation_;
+    std::string name_;
+    int ranks_;
+    agent::FakeTime time_;
+
+   public:
+    agent::FakeRunner runner;
+    std::optional<World> world;
+    std::optional<int> exit_code;
+    std::optional<supervise::Verdict> verdict;
+    std::string said;
+
+   private:
     void send(const ToCoordinator& message) override;
     void prepare(const Prepare& request) override;
     std::vector<PayloadInfo> payloads() const override { return {}; }
@@ -56,21 +87,21 @@ class Simulation {
     void hang_up(Link link) override;
     void save(const Record& record, int serial) override;
 
-    void later(Duration delay, std::function<void()> action);
+    void later(Duration delay, const std::function<void()>& action) { time_.later(delay, action); }
+    void tell_group(const std::function<void()>& event);
+    void follow_group();
     void tick();
     void seek();
     void connect(Machine& server);
     void lose_uplink(Member::Loss loss, const std::string& why);
     void lose_lease();
     void step_down();
-    void stop_ranks(Duration delay, std::optional<int> status);
-    void interrupt_without_ranks(const Trouble& trouble);
-    void exit(const Trouble& why);
     bool reaches_etcd() const;
 
-    Simulation& simulation_;
-    std::string name_;
-    int ranks_;
+    supervise::EventStream events_;
+    agent::Group group_;
+    Cluster::Events to_group_;
+    Leave farewell_{{exit_status::kLauncher}};
     Member member_;
     std::unique_ptr<Coordinator> coordinator_;
     std::shared_ptr<Wire> uplink_;
@@ -79,39 +110,45 @@ class Simulation {
     int last_save_ = 0;
     TimePoint isolated_until_;
     TimePoint without_etcd_until_;
-    bool signalled_ = false;
-    bool awaits_verdict_ = false;
-    std::optional<Trouble> late_;
   };
 
-  Simulation(Settings settings, unsigned seed) : settings_(std::move(settings)), random_(seed) {}
+  Simulation(Settings settings, unsigned seed);
 
   Machine& add(int ranks = 1);
   Machine& operator[](std::size_t index) { return machines_.at(index); }
   std::deque<Machine>& machines() { return machines_; }
 
-  void run(Duration length);
+  void run(Duration length) { clock_.run(length); }
   Duration between(Duration least, Duration most);
   int pick(int count) { return static_cast<int>(random_() % count); }
 
+  /// Health checks, folders and starts take seconds now and then.
+  bool slow_steps = false;
   /// Each rule that was broken.
   std::vector<std::string> violations;
   /// By attempt: the host at each launcher index.
   std::map<int, std::map<int, std::string>> worlds;
 
  private:
-  void check(const Machine& machine);
+  TimePoint now() const { return clock_.now(); }
+  Duration length_of(agent::FakeRunner::Step step);
+  void require(bool kept, const Machine& machine, const char* rule);
+  void check_world(const Machine& machine);
+  void check_ranks(const Machine& machine);
   void transmit(const std::shared_ptr<Wire>& wire, int direction, std::function<void()> arrival);
   void watch(const std::shared_ptr<Wire>& wire);
+  void time_out(const std::shared_ptr<Wire>& wire);
 
   Settings settings_;
   std::mt19937 random_;
-  TimePoint now_ = TimePoint() + 1h;
-  std::multimap<TimePoint, std::function<void()>> agenda_;
+  job::JobSpec spec_;
+  agent::FakeClock clock_;
   std::deque<Machine> machines_;
   Link last_link_ = 0;
+  std::string job_;
   std::map<std::pair<int, int>, std::string> rank_owners_;
   std::map<int, World> samples_;
+  std::set<std::string> finished_jobs_;
 
   Machine* holder_ = nullptr;  ///< of the coordinator's key, or of the endpoint
   std::optional<Record> record_;
