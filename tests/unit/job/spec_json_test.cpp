@@ -76,7 +76,9 @@ JobSpec unusual_job() {
 
 struct Anything {
   template <typename T>
-  operator T() const;
+  operator T() const {
+    throw std::logic_error("only its type is looked at");
+  }
 };
 
 // The most values that a struct's braces take.
