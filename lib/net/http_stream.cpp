@@ -36,7 +36,7 @@ void HttpStream::start_read(std::span<char> into, Done done) {
   next_turn_.start({}, [this] { advance(); });
 }
 
-void HttpStream::start_write(std::string bytes, Done done) {
+void HttpStream::start_write(std::string_view bytes, Done done) {
   if (!is_open()) return;
   done_ = std::move(done);
   into_.reset();

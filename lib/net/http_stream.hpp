@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "net/tls.hpp"
 #include "os/fd.hpp"
@@ -57,7 +58,7 @@ class HttpStream {
   }
 
   void start_read(std::span<char> into, Done done);
-  void start_write(std::string bytes, Done done);
+  void start_write(std::string_view bytes, Done done);
   void advance();
   void translate();
   bool send();
