@@ -71,7 +71,8 @@ class Cluster {
   /// Nothing of the attempt is left on this node.
   virtual void finish(supervise::NodeResult result) = 0;
 
-  /// This node was interrupted after `finish`. The verdict still follows.
+  /// An interruption that came after `finish`, or that cannot wait for it. The verdict still
+  /// follows.
   virtual void tell(const supervise::Interruption& /*why*/) {}
 
   /// Puts a question to every other launcher of the current world.

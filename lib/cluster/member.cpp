@@ -44,14 +44,23 @@ void Member::finish(supervise::NodeResult result) {
 }
 
 void Member::tell(const Trouble& trouble) {
-  if (phase_ == Phase::kFinished) effects_.send(trouble);
+  if (trouble.cause == supervise::Cause::kStopRequest && !welcomed_) say_stop_is_unheard();
+  if (phase_ == Phase::kRunning || phase_ == Phase::kFinished) effects_.send(trouble);
 }
 
 void Member::leave(const Leave& farewell) {
+  if (farewell.trouble.cause == supervise::Cause::kStopRequest && !welcomed_ && active())
+    say_stop_is_unheard();
   if (phase_ == Phase::kOver && !connected_) return;
   phase_ = Phase::kOver;
-  farewell_ = farewell;
-  if (connected_) effects_.send(farewell);
+  // A new coordinator has not heard that the job is to end.
+  farewell_ = end_ ? Leave{{end_->exit_code, end_->message, end_->cause}} : farewell;
+  if (connected_) effects_.send(*farewell_);
+}
+
+void Member::say_stop_is_unheard() {
+  if (settings_.uses_etcd() && !end_)
+    effects_.say("this node is out of touch with the others; run launch ctl stop on them too");
 }
 
 void Member::connected(const std::string& address, const std::string& reached) {
@@ -113,6 +122,13 @@ void Member::on(const Dismissal& dismissal) {
   }
 }
 
+void Member::on(const Trouble& trouble) {
+  end_ = {.cause = trouble.cause,
+          .exit_code = trouble.exit_code,
+          .message = trouble.why,
+          .time = effects_.wall_time()};
+}
+
 void Member::ended(const Record::Ending& ending) {
   if (!active()) return;
   if (ending.exit_code == 0) return conclude({.attempt = world_ ? world_->attempt : 0});
@@ -134,11 +150,12 @@ void Member::fail(const Error& error) {
   effects_.fail(error);
 }
 
-// The attempt starts again under a new coordinator, unless this node has its own reason to end.
+// The attempt starts again under a new coordinator, unless this node knows a reason to end.
 void Member::judge_alone() {
   unjudged_ = {world_->attempt, world_->launcher, world_->launchers, world_->ledger.restarts,
                result_};
-  const supervise::NodeResult loss{.attempt = world_->attempt, .interruptions = {*orphaned_}};
+  const supervise::NodeResult loss{.attempt = world_->attempt,
+                                   .interruptions = {end_.value_or(*orphaned_)}};
   conclude(supervise::judge({result_, loss}, settings_.restarts, world_->ledger));
 }
 
@@ -155,8 +172,10 @@ void Member::disconnected(Loss loss, const std::string& why, TimePoint now) {
   if (!was_welcomed) return;
   if (!settings_.uses_etcd()) return fail({exit_status::kLauncher, why});
 
+  const bool in_attempt = phase_ == Phase::kRunning || phase_ == Phase::kFinished;
+  if (end_ && !in_attempt) return conclude(supervise::judge({{.interruptions = {*end_}}}, {}, {}));
   if (phase_ == Phase::kWaiting) begin_waiting(now);
-  if (phase_ != Phase::kRunning && phase_ != Phase::kFinished) return;
+  if (!in_attempt) return;
   if (orphaned_) return;
   orphaned_ = {.cause = supervise::Cause::kNodeLost,
                .exit_code = exit_status::kLauncher,

@@ -79,9 +79,11 @@ class Member {
   void on(const Alert& alert);
   void on(const Judged& judged);
   void on(const Dismissal& dismissal);
+  void on(const Trouble& trouble);
 
   void conclude(const supervise::Verdict& verdict);
   void judge_alone();
+  void say_stop_is_unheard();
   void begin_waiting(TimePoint now);
 
   const Settings& settings_;
@@ -92,6 +94,7 @@ class Member {
   bool welcomed_ = false;
   std::string job_;
   std::optional<World> world_;
+  std::optional<supervise::Interruption> end_;  ///< the job is to end, says the coordinator
 
   supervise::NodeResult result_;
   std::optional<supervise::Interruption> orphaned_;  ///< this attempt has lost its coordinator

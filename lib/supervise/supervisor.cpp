@@ -105,6 +105,8 @@ void Supervisor::on(const input::Interrupted& interrupted) {
 
   if (has_attempt()) {
     actions_.emplace_back(action::Note{why});
+    // The request must hold even if this node is lost while its ranks stop.
+    if (why.cause == Cause::kStopRequest) actions_.emplace_back(action::Forward{why});
     // To other nodes, ranks that are killed here are peers that died.
     actions_.emplace_back(action::Raise{at_once ? Alarm::kFailure : Alarm::kStop});
     if (state_ == State::kKilling) return;

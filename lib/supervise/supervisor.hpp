@@ -100,7 +100,7 @@ struct KillAll {};
 struct Report {
   bool stuck = false;
 };
-/// The result is already in, so tell the cluster of this, which decides whom it concerns.
+/// Tell the cluster of this now, apart from the result. It decides whom this concerns.
 struct Forward {
   Interruption why;
 };

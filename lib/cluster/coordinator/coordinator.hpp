@@ -105,6 +105,7 @@ class Coordinator {
   void on(Link link, const Trouble& trouble);
   void on(Link link, const Leave& leave);
   supervise::Interruption interruption_of(Link link, const Trouble& trouble);
+  void foretell_end(Link link, const std::vector<supervise::Interruption>& stops);
   void let_go(Link link, const supervise::NodeResult& account);
   void part(Link link, int exit_code, const std::string& what);
 
@@ -127,6 +128,7 @@ class Coordinator {
   std::set<Link> awaited_;
   int serial_ = 0;  ///< of the last save, and of the Prepare that went with it
   bool saving_ = false;
+  bool end_foretold_ = false;
 
   /// The last coordinator's members that have not shown up, and when they will have stopped.
   std::set<int> absent_;

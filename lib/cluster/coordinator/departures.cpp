@@ -48,11 +48,22 @@ void Coordinator::take_account(Link link, supervise::NodeResult account) {
     if (supervise::concerns_one_node(why))
       why.message = sformat("{}: {}", roster_.name(link), why.message);
   }
+  if (reach == Reach::kJob) foretell_end(link, stops);
   if (phase_ == Phase::kRunning) {
     results_.push_back(std::move(account));
   } else if (reach == Reach::kJob) {
     end(supervise::judge({account}, {}, record_.ledger));
   }
+}
+
+// The verdict waits for all ranks, and then for etcd. This node may be gone before either.
+void Coordinator::foretell_end(Link link, const std::vector<Interruption>& stops) {
+  if (!settings_.uses_etcd() || std::exchange(end_foretold_, true)) return;
+  const auto why = std::find_if(stops.begin(), stops.end(), [&](const Interruption& one) {
+    return reach_of(link, one) == Reach::kJob;
+  });
+  for (const auto& node : roster_.nodes())
+    effects_.send(node.first, Trouble{why->exit_code, why->message, why->cause});
 }
 
 void Coordinator::on(Link link, const Finished& finished) {

@@ -76,7 +76,8 @@ struct Impatient {
   Duration waited{};
 };
 
-/// An interruption of a node that has handed in its result, and waits for the verdict.
+/// From a member, an interruption that cannot wait for its result, or that came after it. From the
+/// coordinator, why the job is about to end, in case the coordinator is lost before it has.
 struct Trouble {
   int exit_code = 0;
   std::string why;  ///< may be empty
@@ -134,7 +135,7 @@ struct Dismissal {
   bool other_job = false;
 };
 
-using ToMember = std::variant<Welcome, Notice, Prepare, World, Alert, Judged, Dismissal>;
+using ToMember = std::variant<Welcome, Notice, Prepare, World, Alert, Judged, Dismissal, Trouble>;
 
 /// The methods that carry all this.
 namespace method {

@@ -44,7 +44,7 @@ struct Job : Simulation {
     if (kind <= 2) node.end_ranks(1);
     if (kind == 3) node.suspend(between(0s, 3s));
     if (kind == 4) add(1 + pick(3));
-    if (kind == 5 && outages) lose_etcd(between(0s, 8s));
+    if (kind == 5) lose_etcd(between(0s, 8s));
   }
 
   void lose_etcd(Duration length) {
@@ -80,7 +80,6 @@ struct Job : Simulation {
   }
 
   const bool etcd;
-  bool outages = true;
 };
 
 }  // namespace
@@ -105,7 +104,6 @@ TEST_CASE("a stop of the job reaches every node, in every phase") {
   std::set<supervise::Phase> phases;
   for (int seed = 0; seed < 3 * seed_count(); ++seed) {
     Job job(seed, 1 + seed % 3);
-    job.outages = false;
     job.run(6s);
     for (int step = job.pick(12); step > 0; --step) job.stir();
     if (job.pick(4) == 0) job.any_node().end_ranks(0);
@@ -117,7 +115,12 @@ TEST_CASE("a stop of the job reaches every node, in every phase") {
     for (const auto& node : job.machines()) {
       if (node.in_job()) members.push_back(&node);
     }
+    const int leases_lost = job.leases_lost;
     asked.stop_job();
+    job.run(500ms);
+    // No message outruns a connection that is breaking as it is sent.
+    if (job.leases_lost != leases_lost) continue;
+    if (job.pick(3) == 0) job.any_node().cut(10s, false, true);
     job.run(60s);
     INFO("seed " << seed << "\n" << job.story());
     CHECK(job.violations.empty());

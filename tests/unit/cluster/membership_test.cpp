@@ -123,6 +123,17 @@ TEST_CASE("a stop has the same result in every phase") {
   CHECK(job[0].ranks_running() == (elastic && !by_ctl));
 }
 
+TEST_CASE("a node that cannot pass a stop on says so") {
+  Job job(settings(Backend::kEtcd, 1, 2), 2);
+  job.run(5s);
+  job[1].cut(1h, true, true);
+  job.run(10s);
+  job[1].stop_job();
+  job.run(5s);
+  CHECK(job[1].exit_code == 143);
+  CHECK(contains(job[1].said, "run launch ctl stop on them too"));
+}
+
 TEST_CASE("a job that ends during an outage of etcd does not run again") {
   const int status = GENERATE(0, 7);
   for (int seed = 0; seed < 50; ++seed) {

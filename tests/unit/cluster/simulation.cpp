@@ -262,6 +262,7 @@ void Machine::step_down() {
 
 void Machine::lose_lease() {
   ++term_;
+  ++simulation_.leases_lost;
   step_down();
   lose_uplink(Member::Loss::kCutOff, "no answer from etcd");
   simulation_.clock_.after(simulation_.settings_.heartbeat_limit / 8, [this] {

@@ -124,6 +124,7 @@ class Simulation {
 
   /// Health checks, folders and starts take seconds now and then.
   bool slow_steps = false;
+  int leases_lost = 0;
   /// Each rule that was broken.
   std::vector<std::string> violations;
   /// By attempt: the host at each launcher index.
