@@ -56,7 +56,8 @@ TEST_CASE("a batch reports its processes in their order", "[threads]") {
   CHECK(!batch.error);
 }
 
-TEST_CASE("the first start that fails cancels the rest", "[threads]") {
+// Not under ThreadSanitizer, which turns vfork into fork, so that the child's error is lost.
+TEST_CASE("the first start that fails cancels the rest") {
   Batch batch(200, [](int index) {
     Spawner::Order order = exit_with(0);
     if (index >= 3) order.launch.path = "/no/such/program";
