@@ -47,7 +47,7 @@ void Ending::interrupt(const supervise::Interruption& why) {
 }
 
 void Ending::abandon(const Error& error) {
-  log::say_line(error.what());
+  log::error("{}", error.what());
   if (status_ == 0) status_ = error.status();
   over_ = true;
 }
@@ -83,7 +83,7 @@ void Ending::watch_reports() {
   patience_.start(kPatience, [this] {
     if (!hurried_)
       return log::say("waiting for the disk to take the reports; a signal gives them up");
-    log::say("the reports are not written: their disk does not answer");
+    log::error("the reports are not written: their disk does not answer");
     unwritten_ = 0;
     flush();
   });

@@ -28,8 +28,8 @@ void ErrorFiles::read(const std::map<int, std::string>& paths, const os::Callbac
   begun_ = true;
   if (paths.empty()) return;
   patience_.start(kPatience, [this, paths, done] {
-    log::say("{} could not be read within {}, so the verdict rests on the ranks' output",
-             std::next(paths.begin(), std::ssize(read_))->second, format_duration(kPatience));
+    log::warn("{} could not be read within {}, so the verdict rests on the ranks' output",
+              std::next(paths.begin(), std::ssize(read_))->second, format_duration(kPatience));
     done();
   });
   for (const auto& file : paths) {

@@ -108,8 +108,8 @@ void AttemptFolders::make_log_folders(const job::Membership& membership, const D
   log_folder_ = sformat("{}/attempt_{}", *job_folder_, attempt_);
   // Folders that cannot be made now are made with the first line that can be written.
   patience_.start(kPatience, [this, done] {
-    log::say("{} has not answered for {}; the ranks start without waiting for it", root_,
-             format_duration(kPatience));
+    log::warn("{} has not answered for {}; the ranks start without waiting for it", root_,
+              format_duration(kPatience));
     done(std::nullopt);
   });
   log_worker_.run(

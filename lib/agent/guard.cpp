@@ -118,7 +118,7 @@ int clean_up_after(int status) {
     if (keeper == 0) become_keeper(lifeline, keep);
     ::waitpid(keeper, &status, 0);
   } catch (const Error& error) {
-    log::say_line(error.what());
+    log::error("{}", error.what());
   }
   os::write_all(lifeline.socket.get(), std::to_string(clean_up_after(status)));
   ::_exit(0);

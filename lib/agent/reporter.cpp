@@ -67,7 +67,7 @@ std::string Reporter::announce(bool first_node) {
     verdict.root_cause->detail.clear();
   }
   for (const auto& line : report::summary(verdict)) {
-    log::say_line(line);
+    log::error("{}", line);
     if (!first_node) return "";
   }
   if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
@@ -103,7 +103,7 @@ std::vector<Error> write_reports(const std::vector<ReportFile>& reports) {
 
 int status_after(const std::vector<Error>& errors, int job_status) {
   for (const auto& error : errors) {
-    log::say_line(error.what());
+    log::error("{}", error.what());
     if (job_status == 0) job_status = error.status();
   }
   return job_status;

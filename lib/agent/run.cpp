@@ -67,14 +67,14 @@ Setup set_up(const job::JobSpec& spec, const Environment& env) {
 }  // namespace
 
 int run(const job::JobSpec& spec, const Environment& env) {
-  for (const auto& warning : spec.warnings) log::say_line(warning);
+  for (const auto& warning : spec.warnings) log::warn("{}", warning);
   if (spec.dry_run) return show_plan(spec, env);
   Reporter reporter = excusing_errors(spec, env, [&] { return Reporter(spec, env); });
   return reporting_errors(reporter, [&] {
     os::hide_inherited_descriptors();
     os::open_procfs_to_user();
     const Setup setup = excusing_errors(spec, env, [&] { return set_up(spec, env); });
-    for (const auto& warning : setup.placement.warnings) log::say_line(warning);
+    for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
     const sigset_t signals = take_over_signals(spec.supervision);
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     return guard(signals, [&](Lifeline& lifeline) {

@@ -47,7 +47,7 @@ void TorchrunServices::open_liveness(os::Loop& loop, const Setup& setup,
       throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
     liveness.emplace(loop, static_cast<int>(port), std::move(phase));
   } catch (const Error& error) {
-    log::say("{}; the job goes on without it", error.what());
+    log::warn("{}; the job goes on without it", error.what());
   }
 }
 

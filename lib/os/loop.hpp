@@ -1,3 +1,9 @@
+// lib/os wraps what Linux offers, and knows nothing of jobs or ranks.
+//
+// The `Loop` owns all state, and must never wait: a `Worker` does in its stead what may block, and
+// a `Spawner` starts batches of processes. spawn.cpp has all code between fork and exec, and the
+// `Reaper` (children.hpp) is the one place that waits for children. procfs.hpp and wrappers.hpp
+// look at processes that are not our children. The `RunFolder` holds a job's temporary files.
 #pragma once
 
 #include <functional>

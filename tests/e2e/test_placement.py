@@ -54,6 +54,13 @@ def test_ranks_get_the_masks_and_threads_that_the_dry_run_shows(launch, two, bin
     assert not [name for name in added if name.startswith(("HWLOC", "OMP_P", "KMP", "GOMP"))]
 
 
+def test_two_dry_runs_print_the_same_and_make_no_file(launch):
+    script = launch.write("pass")
+    args = ["--dry-run", "--json", "-n", 2, "--log-dir", "logs", "--hang-timeout", 9, script]
+    assert launch.run(*args).out == launch.run(*args).out
+    assert not (launch.folder / "logs").exists()
+
+
 def test_one_rank_has_the_whole_mask_and_too_many_are_unbound(launch, two):
     (alone,) = seen(launch, prefix=within(two))
     assert (alone["cpus"], alone["OMP_NUM_THREADS"]) == (two, "2")
