@@ -1,7 +1,13 @@
-# launch_library(NAME SOURCES ... [USES libraries of ours] [PRIVATE others])
+# launch_library(NAME [HOT] SOURCES ... [USES libraries of ours] [PRIVATE others])
+#
+# Most code runs once, and is most of the launcher's memory, so it is compiled for size. HOT is for
+# code that runs for each line of output or each message.
 function(launch_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG HOT "" "SOURCES;USES;PRIVATE" ${ARGN})
   add_library(launch_${name} STATIC ${ARG_SOURCES})
+  if(NOT ARG_HOT)
+    target_compile_options(launch_${name} PRIVATE $<$<CONFIG:Release>:-Os>)
+  endif()
   list(TRANSFORM ARG_USES PREPEND launch_)
   target_include_directories(launch_${name} PUBLIC "${PROJECT_SOURCE_DIR}/lib")
   target_link_libraries(launch_${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_PRIVATE})

@@ -1,1 +1,1 @@
-launch_library(store SOURCES protocol.cpp server.cpp table.cpp USES os)
+launch_library(store HOT SOURCES protocol.cpp server.cpp table.cpp USES os)
