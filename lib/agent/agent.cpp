@@ -47,14 +47,15 @@ class Agent final : public ctl::Subject {
                }),
         ending_(loop_, relay_, reporter),
         stacks_(
-            loop_, reaper_, [this] { return live_ranks(); }, setup.env, setup.command.path),
+            loop_, reaper_, [this] { return live_ranks(); }, setup.env, setup.command.path,
+            setup.spec.supervision.inspect),
         hangs_(
             loop_, setup.spec.supervision, [this] { return live_ranks(); }, stacks_, responder_,
             [this](Interruption why) { interrupt(std::move(why), SIGTERM); }) {
     auto payloads = std::make_shared<payload::Payloads>(run_folder.path(),
                                                         setup.spec.payloads.via_file, free_memory);
-    groups_.emplace_back(ProcessRunner::Surroundings{loop_, reaper_, relay_, gate_, run_folder,
-                                                     payloads, variables_},
+    groups_.emplace_back(ProcessRunner::Surroundings{loop_, reaper_, relay_, gate_, stacks_,
+                                                     run_folder, payloads, variables_},
                          setup, events_, [this](const std::string& question, const auto& reply) {
                            responder_.answer(question, reply);
                          });

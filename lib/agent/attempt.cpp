@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "hang/diagnosis.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/wrappers.hpp"
@@ -15,6 +16,14 @@
 #include "topology/cgroup.hpp"
 
 namespace launch::agent {
+
+namespace {
+
+bool was_found_busy(const supervise::Whereabouts& found) {
+  return !found.groups.empty() && !found.place.empty() && !found.waits_for_peers;
+}
+
+}  // namespace
 
 Attempt::Attempt(Surroundings surroundings, job::Membership membership, OnExit on_exit)
     : with_(std::move(surroundings)),
@@ -101,17 +110,18 @@ void Attempt::open_output(int index) {
   const int local_rank = plan.seat.local_rank;
   const output::RankName name{plan.rank, local_rank, membership_.world_size, with_.setup.spec.role,
                               host_};
-  ranks_.at(index) = {.live = {.rank = plan.rank,
-                               .cpus = plan.seat.cpus,
-                               .gpus = plan.seat.gpus,
-                               .heartbeat_file = with_.folders.heartbeat_file(local_rank),
-                               .output = with_.relay.open(name, with_.folders.log_folder(),
-                                                          batch_->ends.at(index))},
-                      .result = {.rank = plan.rank,
-                                 .local_rank = local_rank,
-                                 .host = host_,
-                                 .started_at = wall_time(),
-                                 .log_folder = with_.folders.lasting_folder(local_rank)}};
+  ranks_.at(index) = {
+      .live = {.rank = plan.rank,
+               .cpus = plan.seat.cpus,
+               .gpus = plan.seat.gpus,
+               .heartbeat_file = with_.folders.heartbeat_file(local_rank),
+               .output = with_.relay.open(name, with_.folders.log_folder(), batch_->ends.at(index)),
+               .hook_folder = with_.hook != nullptr ? with_.hook->folder() : ""},
+      .result = {.rank = plan.rank,
+                 .local_rank = local_rank,
+                 .host = host_,
+                 .started_at = wall_time(),
+                 .log_folder = with_.folders.lasting_folder(local_rank)}};
 }
 
 // A rank may be asked for more than once, as when --preload gives way to a plain start.
@@ -168,11 +178,13 @@ void Attempt::gather_evidence(Rank& rank) {
 }
 
 std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) const {
-  supervise::Statements said{.recorded = error_files_.complaint_of(rank.result.local_rank)};
+  supervise::Statements said{.recorded = error_files_.of(rank.result.local_rank).complaint,
+                             .status = rank.result.told_to_stop ? std::nullopt : rank.live.status};
   const output::Tail tail = rank.tail();  // a wrapper may have joined the two streams
-  if (auto found = supervise::find_complaint(tail.text())) {
+  const auto time_at = [&](std::size_t offset) { return tail.time_at(offset); };
+  if (auto found = supervise::find_complaint(tail.text(), time_at)) {
     said.printed = std::move(found->complaint);
-    said.printed->time = tail.time_at(found->offset);
+    said.printed_far_back = found->far_back;
   }
   if (rank.result.told_to_stop) said.signalled_at = stopped_at_;
   return supervise::weigh(std::move(said), wall_time());
@@ -180,10 +192,11 @@ std::optional<supervise::Complaint> Attempt::complaint_of(const Rank& rank) cons
 
 bool Attempt::read_error_files(const os::Callback& done) {
   if (!error_files_.begun()) {
-    std::map<int, std::string> paths;
+    std::map<int, ErrorFiles::Paths> paths;
     for (const auto& rank : ranks_) {
       if (rank.live.pid != 0 && (rank.live.status != 0 || rank.result.told_to_stop))
-        paths[rank.result.local_rank] = with_.folders.error_file(rank.result.local_rank);
+        paths[rank.result.local_rank] = {with_.folders.error_file(rank.result.local_rank),
+                                         {rank.live.rank, rank.live.pid, rank.live.hook_folder}};
     }
     error_files_.read(paths, done);
   }
@@ -241,6 +254,14 @@ std::string Attempt::describe_awaited() const {
   return ranks_gone() ? leftovers_.describe_awaited() : shorten(format_ranks(running_ranks()), 40);
 }
 
+void Attempt::note_stacks(const std::vector<hang::RankStack>& stacks) {
+  for (const auto& stack : stacks) {
+    const int index = stack.rank - membership_.first_rank;
+    if (index >= 0 && index < std::ssize(ranks_))
+      ranks_[index].result.whereabouts = hang::whereabouts_of(stack);
+  }
+}
+
 void Attempt::note_timer(pid_t pid, const std::string& scope) {
   const pid_t session = ::getsid(pid);
   for (auto& rank : ranks_) {
@@ -263,7 +284,13 @@ supervise::NodeResult Attempt::result() {
     if (!rank.live.status) rank.result.ended_at = wall_time();
     // Its last words may have come after its exit, through a filter.
     const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
-    if (fell || error_files_.complaint_of(rank.result.local_rank)) gather_evidence(rank);
+    auto left = error_files_.of(rank.result.local_rank);
+    if (fell || left.complaint) gather_evidence(rank);
+    // What a rank did after our signal says nothing. One that fell has the last word, unless it was
+    // found still at its own work, and came too late.
+    auto& whereabouts = rank.result.whereabouts;
+    if (fell && !left.calls.empty() && !was_found_busy(whereabouts))
+      whereabouts = {.groups = std::move(left.calls)};
     results.push_back(rank.result);
   }
   const auto output_of = [this](const supervise::RankResult& rank) {

@@ -11,6 +11,7 @@
 #include "agent/leftovers.hpp"
 #include "agent/setup.hpp"
 #include "hang/live_ranks.hpp"
+#include "hang/stack.hpp"
 #include "hang/stack_hook.hpp"
 #include "os/children.hpp"
 #include "os/spawner.hpp"
@@ -77,6 +78,7 @@ class Attempt {
   /// For people: whom the end of the attempt waits for.
   std::string describe_awaited() const;
 
+  void note_stacks(const std::vector<hang::RankStack>& stacks);
   void note_timer(pid_t pid, const std::string& scope);
 
   std::vector<int> running_ranks() const;

@@ -246,6 +246,10 @@ void Group::perform(const action::LookAtSurvivors& /*look*/) {
   inputs_.emplace_back(input::Survivors{with_.runner.survivors_may_end_alone()});
 }
 
+void Group::perform(const action::QuestionSurvivors& /*question*/) {
+  with_.runner.question_survivors();
+}
+
 void Group::perform(const action::SayWaiting& waiting) {
   std::string whom = with_.runner.describe_awaited();
   if (!whom.empty()) publish(fact::Waiting{std::move(whom), waiting.option, waiting.limit});

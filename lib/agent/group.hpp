@@ -102,6 +102,7 @@ class Group final : private Runner::Listener {
   void perform(const supervise::action::Raise& raise);
   void perform(const supervise::action::Note& noted);
   void perform(const supervise::action::LookAtSurvivors& look);
+  void perform(const supervise::action::QuestionSurvivors& question);
   void perform(const supervise::action::SayWaiting& waiting);
   void perform(const supervise::action::SignalTrainers& stop);
   void perform(const supervise::action::KillTrainers& kill);

@@ -18,7 +18,8 @@ ProcessRunner::ProcessRunner(Surroundings surroundings, const Setup& setup)
           with_.loop, with_.reaper, with_.relay, setup, with_.payloads,
           [this] { listener_->on_ready(); },
           [this](const Error& error) { listener_->on_error(error); }) {
-  if (setup.command.is_python() || setup.spec.supervision.hang_timeout)
+  const job::SupervisionSpec& spec = setup.spec.supervision;
+  if (spec.inspect && (setup.command.is_python() || spec.hang_timeout))
     hook_.emplace(with_.run_folder);
 }
 
@@ -29,7 +30,7 @@ void ProcessRunner::open(Listener& listener) {
 
 void ProcessRunner::start_preload() {
   preload::Job job = preload_job(setup_);
-  hook_->add_to(job.env, setup_.env);
+  if (hook_) hook_->add_to(job.env, setup_.env);
   job.stdout_is_terminal = with_.relay.on_terminal(output::kStdout, {});
   job.stderr_is_terminal = with_.relay.on_terminal(output::kStderr, {});
   preload_.emplace(with_.loop, job);
@@ -72,6 +73,12 @@ void ProcessRunner::on_batch_done(const std::optional<Error>& error) {
 void ProcessRunner::through_gate(int signal, void (Attempt::*send)(int) const) {
   with_.gate.pass_on(signal, [signal, send, meant = std::weak_ptr(attempt_)] {
     if (const auto attempt = meant.lock()) (*attempt.*send)(signal);
+  });
+}
+
+void ProcessRunner::question_survivors() {
+  with_.stacks.collect([meant = std::weak_ptr(attempt_)](const auto& stacks) {
+    if (const auto attempt = meant.lock()) attempt->note_stacks(stacks);
   });
 }
 

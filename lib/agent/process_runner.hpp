@@ -9,6 +9,7 @@
 #include "agent/readiness.hpp"
 #include "agent/runner.hpp"
 #include "agent/signal_gate.hpp"
+#include "hang/stack_collector.hpp"
 
 namespace launch::agent {
 
@@ -22,6 +23,7 @@ class ProcessRunner final : public Runner {
     os::Reaper& reaper;
     output::Relay& relay;
     SignalGate& gate;
+    hang::StackCollector& stacks;
     os::RunFolder& run_folder;
     std::shared_ptr<payload::Payloads> payloads;
     const Environment& variables;  ///< for every rank
@@ -36,6 +38,7 @@ class ProcessRunner final : public Runner {
   void cancel_starts() override { attempt().cancel_starts(); }
   std::vector<int> running_ranks() const override { return attempt().running_ranks(); }
   bool survivors_may_end_alone() override { return attempt().survivors_may_end_alone(); }
+  void question_survivors() override;
   void signal_trainers(int signal) override;
   void kill_trainers() override;
   void dismiss_helpers() override { attempt().leftovers().dismiss_helpers(); }

@@ -48,6 +48,9 @@ void Reporter::follow(supervise::EventStream& events) {
 
 void Reporter::record(const supervise::Verdict& verdict) {
   restarts_before_ = std::exchange(outcome_.last, verdict).ledger.restarts;
+  recurrence_.add(verdict);
+  if (auto& cause = outcome_.last.root_cause; cause && cause->rank && cause->remark.empty())
+    cause->remark = recurrence_.remark();
   if (!spec_.report_file || verdict.ranks.empty()) return;
   auto& attempts = outcome_.attempts;
   if (attempts.size() == kMostAttemptsReported) attempts.erase(attempts.begin());

@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "job/spec.hpp"
 #include "report/report.hpp"
+#include "supervise/recurrence.hpp"
 
 namespace launch::agent {
 
@@ -49,6 +50,7 @@ class Reporter {
   const job::JobSpec& spec_;
   const Environment& env_;
   report::Outcome outcome_;
+  supervise::Recurrence recurrence_;
   int restarts_before_ = 0;
   std::optional<ReportFile> step_summary_;
 };

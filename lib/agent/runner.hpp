@@ -54,6 +54,9 @@ class Runner {
   /// Whether a rank that still runs has a connection, or has just printed an error.
   virtual bool survivors_may_end_alone() = 0;
 
+  /// Their answers go into the attempt's result, if they come in time.
+  virtual void question_survivors() = 0;
+
   // The steps of a stop, which the supervisor's actions of the same names explain.
   virtual void signal_trainers(int signal) = 0;
   virtual void kill_trainers() = 0;

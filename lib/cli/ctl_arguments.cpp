@@ -30,7 +30,7 @@ std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::stri
       sub->add_option("JOB", target,
                       "A pid or run id from the list; not needed if there is one job.");
     }
-    if (command == "list" || command == "status" || command == "stacks") {
+    if (command == "list" || command == "status" || command == "stacks" || command == "slow") {
       sub->add_flag("--json", request.json, "Print JSON.");
     }
     if (command == "status") sub->add_flag("--watch", request.watch, "Refresh every second.");

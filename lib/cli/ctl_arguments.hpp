@@ -10,10 +10,11 @@
 
 namespace launch::cli {
 
-constexpr std::array<std::pair<const char*, const char*>, 6> kCtlCommands{{
+constexpr std::array<std::pair<const char*, const char*>, 7> kCtlCommands{{
     {"list", "List your jobs on this machine."},
     {"status", "Show every rank on every node."},
     {"stacks", "Show where the ranks are, without harming the job."},
+    {"slow", "Show who keeps the other ranks waiting."},
     {"signal", "Send a signal to the ranks."},
     {"restart", "Stop the ranks and start them again; it spends no restart."},
     {"stop", "Stop the job, as SIGTERM would."},

@@ -40,7 +40,7 @@ void Member::finish(supervise::NodeResult result) {
   result_ = std::move(result);
   if (early_verdict_) return conclude(*early_verdict_);
   if (orphaned_) return judge_alone();
-  effects_.send(Finished{result_});
+  effects_.send(Finished{result_, effects_.wall_time(), clock_lead_});
 }
 
 void Member::tell(const Trouble& trouble) {
@@ -100,6 +100,7 @@ void Member::on(const World& world) {
   if (phase_ != Phase::kWaiting) return;
   phase_ = Phase::kRunning;
   world_ = world;
+  clock_lead_ = effects_.wall_time() - world.sent_at;
   hello_.ticket = world.ticket;
   orphaned_.reset();
   unjudged_.reset();

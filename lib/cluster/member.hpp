@@ -96,6 +96,7 @@ class Member {
   std::optional<World> world_;
   std::optional<supervise::Interruption> end_;  ///< the job is to end, says the coordinator
 
+  double clock_lead_ = 0;
   supervise::NodeResult result_;
   std::optional<supervise::Interruption> orphaned_;  ///< this attempt has lost its coordinator
   std::optional<Unjudged> unjudged_;                 ///< its result, for the next coordinator

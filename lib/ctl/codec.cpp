@@ -1,13 +1,16 @@
 // What questions and their answers put on the wire. Any change raises rpc::kProtocolVersion.
 
 #include "ctl/messages.hpp"
+#include "hang/pace_json.hpp"
 #include "rpc/cbor.hpp"
+#include "supervise/calls_json.hpp"
 
 namespace launch::hang {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Frame, function, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStack, rank, host, state, wait_channel, frames, beating,
-                                   debugged)
+                                   debugged, groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPace, rank, host, groups, places)
 
 }  // namespace launch::hang
 
@@ -19,6 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, host, state, pid, cpus, gpu
                                    memory, silent_for, attempt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<RankStatus>, items, silent_hosts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<hang::RankStack>, items, silent_hosts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<hang::RankPace>, items, silent_hosts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<int>, items, silent_hosts)
 
 }  // namespace launch::ctl
@@ -29,10 +33,12 @@ LAUNCH_WIRE_TYPE(launch::ctl::About);
 // One node's answers.
 LAUNCH_WIRE_TYPE(std::vector<launch::ctl::RankStatus>);
 LAUNCH_WIRE_TYPE(std::vector<launch::hang::RankStack>);
+LAUNCH_WIRE_TYPE(std::vector<launch::hang::RankPace>);
 LAUNCH_WIRE_TYPE(std::vector<int>);
 LAUNCH_WIRE_TYPE(std::vector<launch::Duration>);
 
 // The whole job's.
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::ctl::RankStatus>);
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::hang::RankStack>);
+LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::hang::RankPace>);
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<int>);

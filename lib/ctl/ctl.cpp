@@ -152,6 +152,9 @@ int run_ctl(const job::CtlRequest& request) {
   } else if (request.command == "stacks") {
     const auto stacks = unless_ended(job.gather<hang::RankStack>({.kind = Kind::kStacks}));
     print(request.json ? stacks_json(stacks) : stacks_text(stacks));
+  } else if (request.command == "slow") {
+    const auto paces = unless_ended(job.gather<hang::RankPace>({.kind = Kind::kPace}));
+    print(request.json ? pace_json(paces) : pace_text(paces));
   } else {
     const bool stop = request.command == "stop";
     const auto phase = chosen.about.phase;

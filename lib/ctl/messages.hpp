@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "hang/pace.hpp"
 #include "hang/stack.hpp"
 #include "supervise/outcome.hpp"
 
@@ -14,7 +15,7 @@
 namespace launch::ctl {
 
 struct Question {
-  enum class Kind { kAbout, kStatus, kStacks, kSignal, kInterrupt, kSilence };
+  enum class Kind { kAbout, kStatus, kStacks, kSignal, kInterrupt, kSilence, kPace };
   Kind kind = Kind::kAbout;
   int signal = 0;
   std::vector<int> ranks;  ///< whom to signal; empty is all

@@ -117,7 +117,9 @@ std::string status_json(Gathered<RankStatus> status) {
 std::string stacks_text(const Gathered<hang::RankStack>& stacks) {
   const hang::Diagnosis diagnosis = hang::diagnose(stacks.items);
   const std::string sentence = stacks.items.empty() ? "no rank is running" : diagnosis.sentence;
-  return printable(sentence + "\n" + silent_line(stacks.silent_hosts) +
+  const std::string finding =
+      diagnosis.finding.empty() ? "" : "at this moment, " + diagnosis.finding + "\n";
+  return printable(sentence + "\n" + finding + silent_line(stacks.silent_hosts) +
                    hang::format_groups(diagnosis.groups, 40));
 }
 
@@ -136,7 +138,50 @@ std::string stacks_json(const Gathered<hang::RankStack>& stacks) {
   }
   return line_of({{"odd_rank", diagnosis.odd_rank ? Json(*diagnosis.odd_rank) : Json()},
                   {"groups", groups},
+                  {"finding", diagnosis.finding.empty() ? Json() : Json(diagnosis.finding)},
                   {"unanswered", stacks.silent_hosts}});
+}
+
+std::string pace_text(const Gathered<hang::RankPace>& paces) {
+  constexpr std::size_t kMostShown = 10;
+  const hang::Pace pace = hang::compare_pace(paces.items);
+  const auto length = [](double seconds) {
+    return format_duration(
+        std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(seconds)));
+  };
+  std::string text;
+  if (paces.items.size() < 2) {
+    text = "cannot tell: it takes two ranks that use torch.distributed, and --inspect auto\n";
+  } else if (!pace.step_seconds) {
+    text = "cannot tell: the ranks' flight recorders do not show three like steps yet\n";
+  } else if (pace.stragglers.empty()) {
+    text = sformat("no rank stands out among {}; a step takes {}\n", paces.items.size(),
+                   length(*pace.step_seconds));
+  }
+  for (std::size_t i = 0; i < std::min(pace.stragglers.size(), kMostShown); ++i) {
+    const auto& [rank, host, seconds, place] = pace.stragglers[i];
+    text += sformat("rank {} on {} keeps the others waiting {} in each step of {}{}\n", rank, host,
+                    length(seconds), length(*pace.step_seconds),
+                    place.empty() ? "" : "; it spends that time in " + place);
+  }
+  if (pace.stragglers.size() > kMostShown)
+    text += sformat("and {} more, none of them slower\n", pace.stragglers.size() - kMostShown);
+  return printable(text + silent_line(paces.silent_hosts));
+}
+
+std::string pace_json(const Gathered<hang::RankPace>& paces) {
+  const hang::Pace pace = hang::compare_pace(paces.items);
+  Json stragglers = Json::array();
+  for (const auto& [rank, host, seconds, place] : pace.stragglers) {
+    stragglers.push_back({{"rank", rank},
+                          {"host", host},
+                          {"seconds_per_step", seconds},
+                          {"place", place.empty() ? Json() : Json(place)}});
+  }
+  return line_of({{"stragglers", stragglers},
+                  {"step_seconds", pace.step_seconds ? Json(*pace.step_seconds) : Json()},
+                  {"ranks_measured", paces.items.size()},
+                  {"unanswered", paces.silent_hosts}});
 }
 
 }  // namespace launch::ctl

@@ -19,4 +19,7 @@ std::string status_json(Gathered<RankStatus> status);
 std::string stacks_text(const Gathered<hang::RankStack>& stacks);
 std::string stacks_json(const Gathered<hang::RankStack>& stacks);
 
+std::string pace_text(const Gathered<hang::RankPace>& paces);
+std::string pace_json(const Gathered<hang::RankPace>& paces);
+
 }  // namespace launch::ctl

@@ -78,6 +78,8 @@ void Responder::answer_for_job(const std::string& question, const Reply& reply) 
   const auto pass_on = [reply](const auto& gathered) { reply(rpc::pack(gathered)); };
   if (asked.kind == Kind::kStatus) return gather<RankStatus>(asked, kAnswerLimit, pass_on);
   if (asked.kind == Kind::kStacks) return gather<RankStack>(asked, kStacksLimit, pass_on);
+  if (asked.kind == Kind::kPace)
+    return gather<hang::RankPace>(asked, hang::kPaceLimit + kAnswerLimit, pass_on);
   if (asked.kind == Kind::kSignal) return gather<int>(asked, kAnswerLimit, pass_on);
   answer(question, reply);
 }
@@ -91,6 +93,9 @@ void Responder::answer(const std::string& question, const Reply& reply) {
       return measure_ranks(reply);
     case Kind::kStacks:
       return hangs_.take_stacks([reply](const auto& stacks) { reply(rpc::pack(stacks)); });
+    case Kind::kPace:
+      return hangs_.collector().measure_pace(
+          [reply](const auto& paces) { reply(rpc::pack(paces)); });
     case Kind::kSignal:
       return reply(rpc::pack(signal_ranks(asked)));
     case Kind::kSilence: {

@@ -1,4 +1,5 @@
-launch_library(hang SOURCES detector.cpp diagnosis.cpp file_timers.cpp stack_collector.cpp
-               stack_hook.cpp stack_text.cpp watchdog.cpp
+launch_library(hang SOURCES detector.cpp diagnosis.cpp file_timers.cpp inspector.cpp pace.cpp
+               stack_collector.cpp stack_hook.cpp stack_text.cpp watchdog.cpp
                USES output supervise PRIVATE nlohmann_json::nlohmann_json)
 launch_embed(launch_hang sitecustomize "${PROJECT_SOURCE_DIR}/lib/python/hook/sitecustomize.py")
+launch_embed(launch_hang inspector "${PROJECT_SOURCE_DIR}/lib/python/hook/inspector.py")

@@ -28,7 +28,10 @@ supervise::Interruption describe_hang(const supervise::Due& due,
       sformat("no {} for {}", due.rank ? "heartbeat" : "output", format_duration(due.allowance));
   why.message = why.rank ? sformat("rank {} on {} hangs: {}", *why.rank, why.host, silence)
                          : sformat("the job hangs: {}, and no single rank stands out", silence);
-  why.detail = diagnosis.sentence + "\n";
+  why.certain = diagnosis.certain && silent_hosts.empty();
+  why.collective = diagnosis.collective;
+  if (!diagnosis.finding.empty()) why.detail = diagnosis.finding + "\n";
+  why.detail += diagnosis.sentence + "\n";
   if (!silent_hosts.empty()) why.detail += "no answer from " + join(silent_hosts, ", ") + "\n";
   why.detail += format_groups(diagnosis.groups, 6);
   return why;

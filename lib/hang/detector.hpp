@@ -2,8 +2,9 @@
 //
 // The `Watchdog` watches this node's output and heartbeats. When they are overdue, the `Detector`
 // asks whether the other nodes are silent too, and then has each node's `StackCollector` take its
-// ranks' stacks. `diagnose`, which is pure, picks the odd one out. `FileTimers` serves the
-// deadlines that a script sets for itself.
+// ranks' stacks, and their collectives (inspector.hpp). `diagnose`, which is pure, picks the odd
+// one out, and pace.hpp the slow ones. `FileTimers` serves the deadlines that a script sets for
+// itself.
 #pragma once
 
 #include <functional>
@@ -45,6 +46,8 @@ class Detector {
   // This node's answers to `AllNodes`.
   std::optional<Duration> silence();
   void take_stacks(const StackCollector::Done& done);
+
+  StackCollector& collector() { return collector_; }
 
  private:
   void on_overdue(const supervise::Due& due);

@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/path.hpp"
 #include "base/text.hpp"
+#include "supervise/evidence.hpp"
 
 namespace launch::hang {
 namespace {
@@ -16,10 +17,9 @@ bool is_library(const Frame& frame) {
          contains(frame.file, "/lib/python") || contains(frame.file, "/lib64/python");
 }
 
-// DDP does its waiting inside backward and forward, and NCCL's surfaces at a synchronisation.
+// NCCL's waiting surfaces at a synchronisation.
 bool waits_for_peers(const Frame& frame) {
-  return contains(frame.file, "torch/distributed/") || contains(frame.file, "torch/nn/parallel/") ||
-         contains(frame.file, "torch/autograd/") ||
+  return supervise::is_where_ranks_wait(frame.file) ||
          (contains(frame.file, "torch/") && frame.function == "synchronize");
 }
 
@@ -74,7 +74,52 @@ auto suspicion(const StackGroup& group) {
   return std::tuple(!group.stopped, group.stack.beating, group.waits_for_peers, group.ranks.size());
 }
 
+// Under NCCL, ranks wait wherever they next need a result, as in loss.item(). So where all but one
+// are in one place, that is more telling than what the places are.
+bool has_lone_rank(const std::vector<StackGroup>& groups) {
+  return groups.size() == 2 && groups[0].ranks.size() >= 3 && groups[1].ranks.size() == 1 &&
+         !groups[0].stopped && groups[0].stack.beating == groups[1].stack.beating;
+}
+
+void point_by_stacks(Diagnosis& diagnosis, std::size_t rank_count) {
+  auto& groups = diagnosis.groups;
+  const bool lone = has_lone_rank(groups);
+  if (lone) std::swap(groups[0], groups[1]);
+  const StackGroup& first = groups[0];
+  const bool stands_out = groups.size() == 1
+                              ? (first.stopped || rank_count == 1) && !first.waits_for_peers
+                              : lone || suspicion(first) < suspicion(groups[1]);
+  if (!stands_out) return;
+  diagnosis.odd_rank = std::ranges::min(first.ranks);
+  const bool others_cleared = std::all_of(groups.begin() + 1, groups.end(), [](const auto& group) {
+    return !group.stopped && (group.waits_for_peers || group.stack.beating);
+  });
+  diagnosis.certain =
+      first.ranks.size() == 1 && (first.stopped || (others_cleared && !first.waits_for_peers));
+}
+
+void point_by_collectives(Diagnosis& diagnosis, const std::vector<RankStack>& stacks) {
+  std::vector<supervise::RankCalls> calls;
+  calls.reserve(stacks.size());
+  for (const auto& stack : stacks) calls.push_back({stack.rank, stack.groups});
+  const auto odds = supervise::match_collectives(calls);
+  // A stopped process cannot answer, and needs no further evidence.
+  if (!odds || diagnosis.groups[0].stopped) return;
+  diagnosis.collective = odds->collective;
+  diagnosis.finding = (odds->ranks.empty() ? "" : name_of(odds->ranks) + " ") + odds->words;
+  if (odds->ranks.empty()) return;
+  const auto& odd = *std::ranges::find(stacks, odds->ranks[0], &RankStack::rank);
+  diagnosis.odd_rank = odd.rank;
+  diagnosis.certain = odds->clear && (odds->mismatch || !whereabouts_of(odd).waits_for_peers);
+  if (odds->ranks.size() == 1 && !odd.frames.empty()) diagnosis.finding += "; it is" + where(odd);
+}
+
 }  // namespace
+
+supervise::Whereabouts whereabouts_of(const RankStack& stack) {
+  return {std::string(trim(where(stack))),
+          !stack.frames.empty() && waits_for_peers(stack.frames.front()), stack.groups};
+}
 
 bool is_in_debugger(const RankStack& stack) {
   // pdb and its descendants wait for the user in the first, debugpy and PyCharm in the second.
@@ -106,11 +151,8 @@ Diagnosis diagnose(const std::vector<RankStack>& stacks) {
   std::stable_sort(groups.begin(), groups.end(),
                    [](const auto& a, const auto& b) { return suspicion(a) < suspicion(b); });
   if (groups.empty()) return diagnosis;
-  const bool stands_out = groups.size() == 1 ? groups[0].stopped || stacks.size() == 1
-                                             : suspicion(groups[0]) < suspicion(groups[1]);
-  if (stands_out && !(groups.size() == 1 && groups[0].waits_for_peers)) {
-    diagnosis.odd_rank = *std::min_element(groups[0].ranks.begin(), groups[0].ranks.end());
-  }
+  point_by_stacks(diagnosis, stacks.size());
+  point_by_collectives(diagnosis, stacks);
   diagnosis.sentence = sentence_of(groups);
   return diagnosis;
 }

@@ -20,6 +20,7 @@ struct LiveRank {
   std::vector<std::string> gpus;
   std::string heartbeat_file;
   output::RankOutput output;
+  std::string hook_folder;  ///< where its inspector answers; empty if it has none
 };
 
 /// Gives this node's ranks, and none between attempts.

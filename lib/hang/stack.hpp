@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "supervise/outcome.hpp"
+
 namespace launch::hang {
 
 /// A word for the letter that ps shows.
@@ -29,6 +31,7 @@ struct RankStack {
 
   bool beating = false;   ///< its heartbeat is fresh, which clears it
   bool debugged = false;  ///< it is in a debugger, or has just left one
+  std::vector<supervise::GroupCalls> groups;
 };
 
 }  // namespace launch::hang

@@ -37,12 +37,23 @@ std::vector<Frame> read_dump(const os::Fd& file) {
 }  // namespace
 
 StackCollector::StackCollector(os::Loop& loop, os::Reaper& reaper, LiveRanks live_ranks,
-                               const Environment& env, std::string interpreter)
+                               const Environment& env, std::string interpreter, bool may_ask)
     : reaper_(reaper),
       live_ranks_(std::move(live_ranks)),
       env_(env),
       interpreter_(std::move(interpreter)),
-      timer_(loop) {}
+      may_ask_(may_ask),
+      timer_(loop),
+      worker_(loop) {}
+
+void StackCollector::measure_pace(const std::function<void(std::vector<RankPace>)>& done) {
+  worker_.run(
+      [ranks = inspectors_of(live_ranks_()), now = wall_time()] { return ask_pace(ranks, now); },
+      [done](std::vector<RankPace> paces) {
+        for (auto& pace : paces) pace.host = os::host_name();
+        done(std::move(paces));
+      });
+}
 
 void StackCollector::collect(Done done) {
   waiting_.push_back(std::move(done));
@@ -59,13 +70,25 @@ void StackCollector::collect(Done done) {
     targets_.push_back({.stack = {rank.rank, os::host_name(), static_cast<unsigned char>(state),
                                   os::wait_channel(pid)},
                         .pid = pid,
-                        .awake = state == 'R' || state == 'S'});
+                        .awake = may_ask_ && (state == 'R' || state == 'S')});
   }
-  spy_ = spy_name();
+  ask_inspectors();
+  spy_ = may_ask_ ? spy_name() : std::nullopt;
   next_to_spy_ = 0;
   spies_running_ = 0;
   timer_.start(kSpyLimit, [this] { ask_hooks(); });
   start_spies();
+}
+
+void StackCollector::ask_inspectors() {
+  awaits_calls_ = true;
+  worker_.run([ranks = inspectors_of(live_ranks_())] { return ask_calls(ranks); },
+              [this, serial = serial_](auto calls) {
+                if (serial != serial_) return;
+                awaits_calls_ = false;
+                for (auto& target : targets_)
+                  target.stack.groups = std::move(calls[target.stack.rank]);
+              });
 }
 
 std::optional<std::string> StackCollector::spy_name() const {
@@ -131,7 +154,8 @@ void StackCollector::await_hooks(TimePoint deadline, std::size_t size_before) {
     all_began &= frames > 0;
     size += frames;
   }
-  if ((all_began && size == size_before) || Clock::now() >= deadline) return finish();
+  if ((all_began && size == size_before && !awaits_calls_) || Clock::now() >= deadline)
+    return finish();
   timer_.start(kQuiet, [this, deadline, size] { await_hooks(deadline, size); });
 }
 
@@ -141,6 +165,7 @@ void StackCollector::cut_short() {
 
 void StackCollector::finish() {
   timer_.cancel();
+  ++serial_;
   std::vector<RankStack> stacks;
   for (auto& target : std::exchange(targets_, {})) {
     if (target.dump) target.stack.frames = read_dump(target.dump);

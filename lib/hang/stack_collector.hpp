@@ -7,17 +7,19 @@
 #include <vector>
 
 #include "base/environment.hpp"
+#include "hang/inspector.hpp"
 #include "hang/live_ranks.hpp"
 #include "hang/stack.hpp"
 #include "os/children.hpp"
 #include "os/fd.hpp"
 #include "os/loop.hpp"
 #include "os/spawn.hpp"
+#include "os/worker.hpp"
 
 namespace launch::hang {
 
 /// Finds out where this node's ranks are, without stopping them: through py-spy where that works,
-/// else through the stack hook, else from the kernel alone.
+/// else through the stack hook, else from the kernel alone. Their inspectors add the collectives.
 class StackCollector {
  public:
   static constexpr Duration kSpyLimit = 3s;
@@ -25,9 +27,13 @@ class StackCollector {
 
   using Done = std::function<void(const std::vector<RankStack>&)>;
 
-  /// `interpreter` is the ranks', beside which py-spy may be installed.
+  /// `interpreter` is the ranks', beside which py-spy may be installed. Unless `may_ask`, only
+  /// the kernel is asked.
   StackCollector(os::Loop& loop, os::Reaper& reaper, LiveRanks live_ranks, const Environment& env,
-                 std::string interpreter);
+                 std::string interpreter, bool may_ask);
+
+  /// Samples the ranks for a while.
+  void measure_pace(const std::function<void(std::vector<RankPace>)>& done);
 
   /// Those who ask while a collection is under way share its result.
   void collect(Done done);
@@ -47,6 +53,7 @@ class StackCollector {
 
   std::optional<std::string> spy_name() const;
   os::Launch spy_on(const Target& target, int nothing) const;
+  void ask_inspectors();
   void start_spies();
   void ask_hooks();
   void await_hooks(TimePoint deadline, std::size_t size_before);
@@ -56,7 +63,11 @@ class StackCollector {
   LiveRanks live_ranks_;
   const Environment& env_;
   std::string interpreter_;
+  bool may_ask_;
   os::Timer timer_;
+  os::Worker worker_;
+  int serial_ = 0;  ///< of the collection under way
+  bool awaits_calls_ = false;
   std::vector<Done> waiting_;
   std::vector<Target> targets_;
   std::optional<std::string> spy_;

@@ -13,6 +13,9 @@ namespace {
 constexpr std::string_view kSource =
 #include "sitecustomize.inc"
     ;
+constexpr std::string_view kInspector =
+#include "inspector.inc"
+    ;
 
 }  // namespace
 
@@ -27,6 +30,7 @@ os::Fd open_stack_file(pid_t pid) {
 StackHook::StackHook(os::RunFolder& run_folder) {
   if (contains(run_folder.path(), ":")) return;  // which PYTHONPATH cannot hold
   folder_ = os::parent_path(run_folder.keep_file("hook/sitecustomize.py", kSource));
+  run_folder.keep_file("hook/inspector.py", kInspector);
 }
 
 void StackHook::add_to(Environment& set, const Environment& inherited) const {

@@ -18,13 +18,16 @@ inline int stack_signal() {
 /// a checkpoint's.
 os::Fd open_stack_file(pid_t pid);
 
-/// A sitecustomize that registers faulthandler, in a folder of its own.
+/// A sitecustomize that registers faulthandler and starts the inspector, in a folder of its own.
 class StackHook {
  public:
   explicit StackHook(os::RunFolder& run_folder);
 
   /// Adds to `set` the PYTHONPATH that brings the hook in. The hook takes itself out again.
   void add_to(Environment& set, const Environment& inherited) const;
+
+  /// Empty if there can be no hook.
+  const std::string& folder() const { return folder_; }
 
  private:
   std::string folder_;

@@ -101,6 +101,7 @@ struct SupervisionSpec {
   std::set<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
   std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";  ///< as ranks are told it
   std::optional<std::string> health_check;
+  bool inspect = true;  ///< ranks may be asked for stacks and collectives
   /// The scheduler may signal every process of the step itself, as scancel does.
   bool scheduler_signals_ranks = false;
 };

@@ -38,7 +38,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RestartPolicy, max_restarts, no_restart_on)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SupervisionSpec, restarts, shutdown_timeout, blame_timeout,
                                    linger, monitor_interval, timeout, exit_timeout, hang_timeout,
                                    startup_timeout, stop_signals, signals_to_handle, health_check,
-                                   scheduler_signals_ranks)
+                                   inspect, scheduler_signals_ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamChoice, all, by_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSpec, log_dir, redirects, tee, local_ranks_filter,
                                    stdout_filters, stderr_filters, prefix_template, label,

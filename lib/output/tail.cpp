@@ -3,7 +3,7 @@
 namespace launch::output {
 
 void Tail::append(std::string_view bytes, double time) {
-  constexpr std::size_t kMostPieces = 256;
+  constexpr std::size_t kMostPieces = 512;
   if (bytes.size() > kSize) bytes.remove_prefix(bytes.size() - kSize);
   // A line keeps the time at which it began, however many writes it took.
   const bool continues = !pieces_.empty() && !pieces_.back().bytes.ends_with('\n') &&

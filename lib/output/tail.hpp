@@ -10,7 +10,7 @@ namespace launch::output {
 /// The end of a stream, and when each part of it arrived.
 class Tail {
  public:
-  static constexpr std::size_t kSize = 16 << 10;
+  static constexpr std::size_t kSize = 64 << 10;
 
   /// `time` is in seconds since the epoch.
   void append(std::string_view bytes, double time);

@@ -15,12 +15,20 @@ Json or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
+Json describe(const std::optional<supervise::Collective>& collective) {
+  if (!collective) return nullptr;
+  return {{"group", or_null(collective->group)},
+          {"number", collective->number},
+          {"operation", collective->operation}};
+}
+
 Json describe(const std::optional<supervise::RootCause>& cause) {
   if (!cause) return nullptr;
   return {{"rank", or_null(cause->rank)},     {"host", cause->host},
           {"reason", name_of(cause->reason)}, {"message", cause->message},
           {"headline", cause->headline},      {"detail", cause->detail},
-          {"certain", cause->certain}};
+          {"certain", cause->certain},        {"collective", describe(cause->collective)},
+          {"remark", or_null(cause->remark)}};
 }
 
 Json describe(const supervise::RankResult& rank, const supervise::Verdict& verdict) {

@@ -68,7 +68,7 @@ const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdi
   if (!rank.status) return "stuck";
   if (verdict.root_cause && verdict.root_cause->rank == rank.rank) return "failed";
   const auto fate = supervise::fate_of(rank);
-  if (fate == supervise::Fate::kVictim) return "victim";
+  if (fate == supervise::Fate::kVictim || rank.fell_with_others) return "victim";
   if (rank.told_to_stop) return "stopped";
   return fate == supervise::Fate::kSuccess ? "ok" : "failed";
 }
@@ -81,7 +81,8 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
       cause.reason == Reason::kLauncherError)
     return lines;
 
-  std::vector<std::string> closing{input_line(verdict), others_line(verdict), logs_line(verdict)};
+  std::vector<std::string> closing{input_line(verdict), others_line(verdict), cause.remark,
+                                   logs_line(verdict)};
   if (verdict.ledger.restarts > 0)
     closing.push_back("gave up after " + count_of(verdict.ledger.restarts, "restart"));
   std::erase(closing, "");

@@ -1,2 +1,3 @@
-launch_library(supervise SOURCES blame.cpp evidence.cpp judge.cpp outcome.cpp progress.cpp signals.cpp
-               supervisor.cpp testimony.cpp trainers.cpp USES job PRIVATE nlohmann_json::nlohmann_json)
+launch_library(supervise SOURCES blame.cpp collectives.cpp evidence.cpp judge.cpp outcome.cpp
+               phrases.cpp printed_lines.cpp progress.cpp recurrence.cpp signals.cpp supervisor.cpp
+               testimony.cpp trainers.cpp USES job PRIVATE nlohmann_json::nlohmann_json)

@@ -2,17 +2,22 @@
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 
 #include "base/error.hpp"
 #include "base/signal_names.hpp"
 #include "base/text.hpp"
+#include "supervise/collectives.hpp"
 #include "supervise/evidence.hpp"
+#include "supervise/printed_lines.hpp"
 
 namespace launch::supervise {
 namespace {
 
 // How long before its peers fall a culprit may have spoken.
 constexpr double kLeadSeconds = 3;
+// How long after its peers fall a culprit's death may be noticed.
+constexpr double kLagSeconds = 1;
 
 using Ranks = std::vector<const RankResult*>;
 
@@ -60,7 +65,11 @@ Blame name_culprit(const RankResult& rank) {
     const std::string how = rank.told_to_stop || !rank.status ? "failed"
                             : rank.signal != 0                ? killed
                                                               : sformat("exited {}", status);
-    Blame blame = name(rank, Reason::kException, how + ": " + rank.complaint->message, status);
+    const std::string& later = rank.complaint->later_words;
+    const std::string since =
+        later.empty() ? "" : sformat(" after printing \"{}\"; before that", shorten(later, 60));
+    Blame blame =
+        name(rank, Reason::kException, how + since + ": " + rank.complaint->message, status);
     blame.cause.message = rank.complaint->message;
     return blame;
   }
@@ -82,65 +91,242 @@ const RankResult& first_of(const Ranks& culprits) {
   });
 }
 
-// Only victims spoke, so the best that is left is who did not.
-Blame infer_from(const RankResult& victim, const std::vector<RankResult>& ranks) {
-  const Ranks left = earliest_first(
-      ranks, [&](const RankResult& rank) { return rank.status == 0 && !rank.told_to_stop; });
-  const Ranks silent = earliest_first(ranks, [](const RankResult& rank) {
-    return rank.told_to_stop && !(rank.complaint && rank.complaint->about_peer);
-  });
-  const Ranks& suspects = left.empty() ? silent : left;
-  const int status = victim.status.value_or(1);
-  Blame blame = name_culprit(victim);
-  if (suspects.size() == 1) {
-    const char* what = left.empty()
-                           ? "is the likely cause: the others lost it, and it gave no reason"
-                           : "is the likely cause: it exited 0 while others needed it";
-    blame = name(*suspects[0], Reason::kSuspect, what, status);
-    blame.cause.detail += sformat("(rank {} said: {})\n", victim.rank, victim.complaint->message);
-  } else {
+// Whether this may be how a rank ends that has lost a peer, in words that we do not know.
+bool is_ambiguous(const RankResult& rank) {
+  if (!rank.out_of_memory.empty() || !rank.expired_timer.empty()) return false;
+  return complaint_explains(rank) ? rank.complaint->ambiguous
+                                  : rank.status == exit_status::of_signal(SIGABRT);
+}
+
+std::string likeness_of(const RankResult& rank) {
+  return sformat("{} {}", rank.status.value_or(0),
+                 complaint_explains(rank) ? skeleton_of(rank.complaint->message) : "");
+}
+
+// One loss reaches Python as a time-out on one rank, and as a closed connection on the next.
+std::string loose_likeness_of(const RankResult& rank) {
+  return rank.status == exit_status::of_signal(SIGABRT) ? likeness_of(rank) : "an exception";
+}
+
+bool is_silent(const RankResult& rank) {
+  return rank.told_to_stop && !(rank.complaint && rank.complaint->about_peer);
+}
+
+std::string last_words_of(const RankResult& rank) {
+  if (rank.complaint) return rank.complaint->message;
+  const auto lines = split(trim(rank.last_lines), '\n');
+  return lines.empty() ? "nothing" : lines.back();
+}
+
+// Of several silent ranks, the one that is not waiting, or else the one that is somewhere else.
+Ranks narrow_by_stacks(const Ranks& silent) {
+  std::map<std::string_view, Ranks> places;
+  Ranks busy;
+  for (const auto* rank : silent) {
+    if (rank->whereabouts.place.empty()) return silent;
+    places[rank->whereabouts.place].push_back(rank);
+    if (!rank->whereabouts.waits_for_peers) busy.push_back(rank);
+  }
+  if (busy.size() == 1) return busy;
+  for (const auto& [place, ranks] : places) {
+    if (places.size() == 2 && ranks.size() == 1 && silent.size() > 2) return ranks;
+  }
+  return silent;
+}
+
+class Inquiry {
+ public:
+  explicit Inquiry(const std::vector<RankResult>& ranks)
+      : ranks_(ranks),
+        culprits_(fell(Fate::kFailure)),
+        victims_(fell(Fate::kVictim)),
+        silent_(earliest_first(ranks, is_silent)) {}
+
+  std::optional<Blame> conclude() {
+    if (culprits_.empty() && victims_.empty()) return std::nullopt;
+    const bool all_alike = all_ended_alike();
+    if (!all_alike) find_victims_by_likeness();
+    Blame found = culprits_.empty() ? among_the_living() : among_the_fallen();
+    found.alike = alike_;
+    if (all_alike && found.firsthand) {
+      found.cause.remark =
+          sformat("all {} ranks ended alike, so the cause is the script or its input, not one rank",
+                  ranks_.size());
+    }
+    return found;
+  }
+
+ private:
+  Ranks fell(Fate fate) const {
+    return earliest_first(ranks_, [&](const RankResult& rank) {
+      return rank.status && !rank.told_to_stop && fate_of(rank) == fate;
+    });
+  }
+
+  Ranks those_that_left() const {
+    return earliest_first(ranks_,
+                          [](const auto& rank) { return rank.status == 0 && !rank.told_to_stop; });
+  }
+
+  bool all_ended_alike() const {
+    if (ranks_.size() < 2 || culprits_.size() != ranks_.size()) return false;
+    const std::string first = likeness_of(ranks_.front());
+    return std::ranges::all_of(ranks_,
+                               [&](const auto& rank) { return likeness_of(rank) == first; });
+  }
+
+  void find_victims_by_likeness() {
+    std::map<std::string, int> counts;
+    for (const auto* rank : culprits_) {
+      if (is_ambiguous(*rank)) ++counts[loose_likeness_of(*rank)];
+    }
+    std::erase_if(culprits_, [&](const RankResult* rank) {
+      if (!is_ambiguous(*rank) || counts[loose_likeness_of(*rank)] < 2) return false;
+      victims_.push_back(rank);
+      alike_.push_back(rank->rank);
+      return true;
+    });
+    std::ranges::stable_sort(victims_, {}, [](auto* rank) { return failure_time(*rank); });
+  }
+
+  Blame among_the_fallen() const {
+    const RankResult& first = first_of(culprits_);
+    Blame found = name_culprit(first);
+    if (!is_ambiguous(first)) {
+      // If a victim fell first, and a rank is silent, this error may be one more effect.
+      found.cause.certain = silent_.empty() || victims_.empty() ||
+                            found.time < failure_time(*victims_[0]) + kLagSeconds;
+      return found;
+    }
+    const auto odds = compare_collectives();
+    const bool was_waiting = std::ranges::any_of(
+        calls_of(first), [](const GroupCalls& group) { return group.pending.has_value(); });
+    if (odds && (odds->mismatch || (was_waiting && !std::ranges::count(odds->ranks, first.rank))))
+      return inferred(by_collectives(*odds, first), first);
+    // torch's own class of error says that a collective failed, whatever its words.
+    const Ranks left = those_that_left();
+    if (!left.empty() && left[0]->ended_at < found.time && first.complaint &&
+        first.complaint->message.starts_with("torch.distributed."))
+      return inferred(by_absence(left, first), first);
+    // It is the cause for certain only if it fell first, and every other rank says that it lost
+    // one.
+    found.cause.certain = alike_.empty() && victims_.size() + 1 == ranks_.size() &&
+                          (victims_.empty() || found.time < failure_time(*victims_[0]));
+    return found;
+  }
+
+  Blame among_the_living() const {
+    const RankResult& victim = *victims_[0];
+    if (ranks_.size() == 1) return name_culprit(victim);
+    if (auto spoke = by_own_words()) return *spoke;
+    const Ranks left = those_that_left();
+    const auto odds = compare_collectives();
+    if (odds && (odds->mismatch || left.empty()))
+      return inferred(by_collectives(*odds, victim), victim);
+    return inferred(by_absence(left, victim), victim);
+  }
+
+  // A rank that we stopped has a complaint only if it made it before then. It may have lived with
+  // that error, so it counts only if nothing has followed it, or it came as the others fell.
+  std::optional<Blame> by_own_words() const {
+    const Ranks cut_short = earliest_first(ranks_, [&](const RankResult& rank) {
+      if (!is_silent(rank) || !rank.complaint) return false;
+      return rank.complaint->time > failure_time(*victims_[0]) - kLeadSeconds ||
+             (silent_.size() == 1 && rank.complaint->later_words.empty());
+    });
+    const auto vague = std::ranges::find_if(
+        victims_, [](auto* rank) { return rank->complaint && rank->complaint->vague; });
+    if (cut_short.empty() && vague == victims_.end()) return std::nullopt;
+    Blame found = name_culprit(cut_short.empty() ? **vague : *cut_short[0]);
+    if (!cut_short.empty()) found.exit_code = 1;
+    found.cause.certain = found.firsthand = false;
+    return found;
+  }
+
+  static std::span<const GroupCalls> calls_of(const RankResult& rank) {
+    const bool named = rank.complaint && rank.complaint->timed_out_in;
+    if (!rank.whereabouts.groups.empty() || !named) return rank.whereabouts.groups;
+    return {&*rank.complaint->timed_out_in, 1};
+  }
+
+  std::optional<Disagreement> compare_collectives() const {
+    std::vector<RankCalls> calls;
+    calls.reserve(ranks_.size());
+    for (const auto& rank : ranks_) calls.push_back({rank.rank, calls_of(rank)});
+    return match_collectives(calls);
+  }
+
+  static Blame suspect(const RankResult& rank, const std::string& what, const RankResult& victim) {
+    const std::string& place = rank.whereabouts.place;
+    const std::string where = place.empty() ? "" : "; it was " + place;
+    Blame found = name(rank, Reason::kSuspect, what + where, victim.status.value_or(1));
+    found.cause.certain = false;
+    if (&rank != &victim)
+      found.cause.detail += sformat("(rank {} said: {})\n", victim.rank, last_words_of(victim));
+    return found;
+  }
+
+  Blame by_collectives(const Disagreement& odds, const RankResult& victim) const {
+    Blame found = name_culprit(victim);
+    if (odds.ranks.empty()) {
+      found.cause.reason = Reason::kPeerLost;
+      found.cause.headline = odds.words;
+      found.cause.certain = false;
+    } else {
+      const auto& rank = *std::ranges::find(ranks_, odds.ranks[0], &RankResult::rank);
+      // Sends and receives are not recorded, so one that seems to wait may be waiting in those.
+      const bool certain = odds.clear && (odds.mismatch || !rank.whereabouts.waits_for_peers);
+      const std::string company =
+          odds.ranks.size() == 1 ? "it" : shorten(format_ranks(odds.ranks), 40);
+      found = suspect(
+          rank, certain ? odds.words : sformat("is the likely cause: {} {}", company, odds.words),
+          victim);
+      found.cause.certain = certain;
+    }
+    found.cause.collective = odds.collective;
+    return found;
+  }
+
+  // The best that is left is who did not fall.
+  Blame by_absence(const Ranks& left, const RankResult& victim) const {
+    const Ranks suspects = left.empty() ? narrow_by_stacks(silent_) : left;
+    if (suspects.size() == 1) {
+      return suspect(*suspects[0],
+                     left.empty() ? "is the likely cause: the others lost it, and it gave no reason"
+                                  : "is the likely cause: it exited 0 while others needed it",
+                     victim);
+    }
     std::vector<int> numbers;
-    for (const auto* suspect : suspects) numbers.push_back(suspect->rank);
-    blame.cause.reason = Reason::kPeerLost;
-    blame.cause.headline = sformat(
+    for (const auto* rank : suspects) numbers.push_back(rank->rank);
+    Blame found = name_culprit(victim);
+    found.cause.certain = false;
+    if (victims_.size() == alike_.size() && numbers.empty()) return found;
+    found.cause.reason = Reason::kPeerLost;
+    found.cause.headline = sformat(
         "rank {} on {} was first to lose a peer; the cause is unknown{}", victim.rank, victim.host,
         numbers.empty() ? ""
-                        : sformat(" ({} {})", format_ranks(numbers),
+                        : sformat(" ({} {})", shorten(format_ranks(numbers), 40),
                                   left.empty() ? "gave no reason" : "exited 0"));
+    return found;
   }
-  blame.cause.certain = false;
-  blame.firsthand = false;
-  blame.time = failure_time(victim);
-  return blame;
-}
+
+  static Blame inferred(Blame found, const RankResult& victim) {
+    found.firsthand = false;
+    found.time = failure_time(victim);
+    return found;
+  }
+
+  const std::vector<RankResult>& ranks_;
+  Ranks culprits_;
+  Ranks victims_;
+  Ranks silent_;
+  std::vector<int> alike_;
+};
 
 }  // namespace
 
 std::optional<Blame> blame(const std::vector<RankResult>& ranks) {
-  const auto fell = [&](Fate fate) {
-    return earliest_first(ranks, [&](const RankResult& rank) {
-      return rank.status && !rank.told_to_stop && fate_of(rank) == fate;
-    });
-  };
-  if (const Ranks culprits = fell(Fate::kFailure); !culprits.empty())
-    return name_culprit(first_of(culprits));
-  const Ranks victims = fell(Fate::kVictim);
-  if (victims.empty()) return std::nullopt;
-  if (ranks.size() == 1) return name_culprit(*victims[0]);
-
-  // A rank that we stopped has a complaint only if it made it before then. It may have lived with
-  // that error, so it counts only if it came about when the others fell.
-  const Ranks cut_short = earliest_first(ranks, [&](const RankResult& rank) {
-    return rank.told_to_stop && rank.complaint && !rank.complaint->about_peer &&
-           rank.complaint->time > failure_time(*victims[0]) - kLeadSeconds;
-  });
-  const auto vague = std::find_if(victims.begin(), victims.end(),
-                                  [](auto* rank) { return rank->complaint->vague; });
-  if (cut_short.empty() && vague == victims.end()) return infer_from(*victims[0], ranks);
-  Blame found = name_culprit(cut_short.empty() ? **vague : *cut_short[0]);
-  if (!cut_short.empty()) found.exit_code = 1;
-  found.cause.certain = found.firsthand = false;
-  return found;
+  return Inquiry(ranks).conclude();
 }
 
 }  // namespace launch::supervise

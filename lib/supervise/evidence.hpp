@@ -1,27 +1,36 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "supervise/outcome.hpp"
+#include "supervise/phrases.hpp"
 
 /// Reads what a rank left behind.
 namespace launch::supervise {
 
 struct Finding {
-  Complaint complaint;     ///< without its time
-  std::size_t offset = 0;  ///< where in the output it stands
+  Complaint complaint;
+  bool far_back = false;  ///< many lines follow it
 };
 
+/// When the byte at an offset of the output arrived.
+using TimeAt = std::function<double(std::size_t)>;
+
 /// The error with which a rank's output ends, if it ends with one.
-std::optional<Finding> find_complaint(std::string_view output);
+std::optional<Finding> find_complaint(std::string_view output, const TimeAt& time_at,
+                                      Phrases phrases = known_phrases());
+
+/// Whether this file is one of those in which torch waits for other ranks.
+bool is_where_ranks_wait(std::string_view file);
 
 /// Reads a TORCHELASTIC_ERROR_FILE. Its time has whole seconds only.
 std::optional<Complaint> read_error_file(std::string_view json);
 
-/// The last `count` lines as a terminal would have left them, made printable.
+/// The last `count` lines that are of use to a reader, made printable.
 std::string last_lines(std::string_view output, std::size_t count);
 
 /// Whether the output ends with the prompt of a debugger.

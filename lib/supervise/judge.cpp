@@ -1,6 +1,7 @@
 #include "supervise/judge.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.hpp"
 #include "supervise/blame.hpp"
@@ -73,7 +74,9 @@ RootCause root_cause_of(const Interruption& interruption) {
           .message = interruption.message,
           .headline = interruption.message,
           .detail = interruption.detail,
-          .certain = interruption.cause != Cause::kHang || interruption.rank.has_value()};
+          .certain = interruption.certain &&
+                     (interruption.cause != Cause::kHang || interruption.rank.has_value()),
+          .collective = interruption.collective};
 }
 
 bool failed_quickly(const std::vector<RankResult>& ranks, double failed_at) {
@@ -105,6 +108,12 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   const auto stopped = [](const RankResult& rank) { return rank.told_to_stop; };
   const bool any_stopped = std::any_of(verdict.ranks.begin(), verdict.ranks.end(), stopped);
   const auto blamed = blame(verdict.ranks);
+  const std::set<int> alike =
+      blamed ? std::set(blamed->alike.begin(), blamed->alike.end()) : std::set<int>();
+  for (auto& rank : verdict.ranks) {
+    rank.fell_with_others = alike.contains(rank.rank);
+    rank.whereabouts = {};  // every node is sent the verdict
+  }
   if (!blamed && !any_stopped && !verdict.ranks.empty()) {
     // The work was finished by the time a restart was called for, or the time ran out.
     std::erase_if(interruptions, [](const Interruption& interruption) {

@@ -7,8 +7,39 @@
 
 #include "base/time.hpp"
 
-/// What happened in an attempt. Times are seconds since the epoch, so that hosts can compare them.
+/// What happened in an attempt. Times are seconds since the epoch, by the clock of the node that
+/// holds them.
 namespace launch::supervise {
+
+/// One collective, as one rank called it.
+struct Call {
+  std::int64_t number = 0;  ///< within its process group, from 1
+  std::string operation;    ///< such as "all_reduce"
+  std::string shape;        ///< such as "8 Float"; empty where ranks may differ in it
+};
+
+/// How far a rank has come in one of its process groups.
+struct GroupCalls {
+  std::string name;             ///< the same on every rank
+  std::string label;            ///< for people; empty where the calls are those that make groups
+  std::int64_t entered = 0;     ///< the number of its last call
+  std::optional<Call> pending;  ///< the first that has not finished
+  std::vector<Call> recent;
+};
+
+/// What a rank was doing when its peers fell, or when it fell itself.
+struct Whereabouts {
+  std::string place;  ///< "in read_shard (data.py:31)"; empty if unknown
+  bool waits_for_peers = false;
+  std::vector<GroupCalls> groups;  ///< empty if its flight recorder could not be read
+};
+
+/// The collective at which the ranks parted ways.
+struct Collective {
+  std::string group;
+  std::int64_t number = 0;
+  std::string operation;  ///< as most ranks called it
+};
 
 /// What a rank said went wrong, in its error file or at the end of its output.
 struct Complaint {
@@ -17,6 +48,12 @@ struct Complaint {
   bool about_peer = false;  ///< it says no more than "my peer went away"
   bool vague = false;       ///< that peer need not be a rank: it may be a web server
   std::string error_file;   ///< the JSON that @record wrote, if it did
+  /// A collective raised it, or native code aborted: in words that we know, it might be about a
+  /// peer.
+  bool ambiguous = false;
+  std::string
+      later_words;  ///< its last line, if that came well after, so that it may have lived on
+  std::optional<GroupCalls> timed_out_in;  ///< the collective that the message names
 };
 
 struct RankResult {
@@ -37,6 +74,8 @@ struct RankResult {
   std::string last_lines;     ///< printable text; kept only where it may be shown
   std::string log_folder;     ///< empty unless it has logs that outlive the job
   bool wanted_input = false;  ///< it ended at a prompt, and is not the rank that gets the input
+  Whereabouts whereabouts;
+  bool fell_with_others = false;  ///< the judge found it a victim by their likeness
 };
 
 /// Why an attempt was stopped, other than for a rank's failure.
@@ -61,6 +100,8 @@ struct Interruption {
   std::optional<int> rank;  ///< the rank at fault, if there is one
   std::string host;         ///< of that rank; otherwise where this arose
   double time = 0;
+  bool certain = true;  ///< of `rank`
+  std::optional<Collective> collective;
 };
 
 /// A process other than a rank, which did not end in the time that it had.
@@ -133,7 +174,9 @@ struct RootCause {
   std::string message;   ///< one line: the exception, or what happened
   std::string headline;  ///< the summary's first line
   std::string detail;    ///< the rank's last lines, or stacks
-  bool certain = true;
+  bool certain = true;   ///< the evidence leaves no other reading
+  std::optional<Collective> collective;
+  std::string remark;  ///< what the ranks have in common, or the attempts, if that says something
 };
 
 /// What the job remembers from one attempt to the next.

@@ -21,7 +21,8 @@ std::vector<Action> Supervisor::handle(const Input& input, TimePoint now) {
 std::optional<TimePoint> Supervisor::deadline() const {
   if (suspended_at_ || state_ == State::kDone) return std::nullopt;
   std::optional<TimePoint> first;
-  for (const auto& time : {job_deadline_, state_deadline_, exit_deadline_, explain_at_}) {
+  for (const auto& time :
+       {job_deadline_, state_deadline_, exit_deadline_, question_at_, explain_at_}) {
     if (time && (!first || *time < *first)) first = time;
   }
   return first;
@@ -159,7 +160,7 @@ void Supervisor::on(const input::Suspended& /*suspended*/) {
 // Ranks get the whole of their allowances; only --timeout is a limit on the clock.
 void Supervisor::on(const input::Resumed& /*resumed*/) {
   if (!suspended_at_) return;
-  for (auto* time : {&state_deadline_, &exit_deadline_, &explain_at_}) {
+  for (auto* time : {&state_deadline_, &exit_deadline_, &question_at_, &explain_at_}) {
     if (*time) **time += now_ - *suspended_at_;
   }
   suspended_at_.reset();
@@ -186,6 +187,7 @@ void Supervisor::on(const input::Tick& /*tick*/) {
     explain_at_.reset();
     on_state_expired();
   }
+  if (expire(question_at_)) actions_.emplace_back(action::QuestionSurvivors{});
   if (expire(explain_at_)) actions_.emplace_back(explanation_);
 }
 
@@ -231,6 +233,7 @@ void Supervisor::enter(State state, std::optional<Duration> limit) {
   explain_at_.reset();
   if (limit) state_deadline_ = after(*limit);
   if (state != State::kRunning) exit_deadline_.reset();
+  if (state != State::kFailing) question_at_.reset();
 }
 
 void Supervisor::explain(Duration delay, action::SayWaiting what) {
@@ -263,6 +266,7 @@ void Supervisor::await_survivors(bool culprit_fell) {
   Duration least = spec_.monitor_interval.value_or(std::min(kLeastWait, spec_.linger));
   if (!culprit_fell) least = std::max(least, spec_.blame_timeout);
   attempt_.wait_left = std::max(spec_.linger - least, Duration());
+  if (state_ == State::kRunning && spec_.inspect) question_at_ = after(kQuestionAfter);
   enter(State::kFailing, least);
 }
 

@@ -2,9 +2,10 @@
 //
 // The `Supervisor` of a group of ranks decides when to wait, stop, kill and go again. Beside it,
 // signals.hpp says what a signal means, and trainers.hpp whom a stop must reach. When an attempt is
-// over, evidence.hpp reads what each rank left, testimony.hpp weighs that into the node's result,
-// blame.hpp finds the rank at fault, and judge.hpp turns all nodes' results into one verdict.
-// outcome.hpp has the types that these pass on, and event.hpp the facts that others may follow.
+// over, evidence.hpp reads what each rank printed (with printed_lines.hpp and phrases.hpp), and
+// testimony.hpp weighs that into the node's result. blame.hpp finds the rank at fault, if need be
+// by collectives.hpp, and judge.hpp turns all nodes' results into one verdict. outcome.hpp has the
+// types that these pass on, and event.hpp the facts that others may follow.
 #pragma once
 
 #include <optional>
@@ -83,6 +84,8 @@ struct Note {
   Interruption why;
 };
 struct LookAtSurvivors {};
+/// Take the stacks and collectives of the ranks that still run, for the verdict.
+struct QuestionSurvivors {};
 /// Tell the user who is being waited for.
 struct SayWaiting {
   const char* option = "";  ///< which sets the limit
@@ -111,9 +114,10 @@ struct Exit {
 }  // namespace action
 
 using Action = std::variant<action::Join, action::StartRanks, action::CancelStarts, action::Raise,
-                            action::Note, action::LookAtSurvivors, action::SayWaiting,
-                            action::SignalTrainers, action::KillTrainers, action::DismissHelpers,
-                            action::KillAll, action::Report, action::Forward, action::Exit>;
+                            action::Note, action::LookAtSurvivors, action::QuestionSurvivors,
+                            action::SayWaiting, action::SignalTrainers, action::KillTrainers,
+                            action::DismissHelpers, action::KillAll, action::Report,
+                            action::Forward, action::Exit>;
 
 /// The policy for one group of ranks on this node: when to wait, stop, kill and go again. Inputs
 /// and time in, actions out.
@@ -140,6 +144,8 @@ class Supervisor {
 
   /// The least that survivors get: torchrun's default --monitor-interval.
   static constexpr Duration kLeastWait = 100ms;
+  /// By then, most survivors that are going to fall have done so.
+  static constexpr Duration kQuestionAfter = 400ms;
   /// Between SIGTERM and SIGKILL, for helpers.
   static constexpr Duration kHelperGrace = 5s;
   /// How long SIGKILL may take. Releasing a GPU or much memory takes seconds.
@@ -221,6 +227,7 @@ class Supervisor {
   std::optional<TimePoint> job_deadline_;
   std::optional<TimePoint> state_deadline_;
   std::optional<TimePoint> exit_deadline_;
+  std::optional<TimePoint> question_at_;
   std::optional<TimePoint> explain_at_;
   action::SayWaiting explanation_;
   std::optional<TimePoint> suspended_at_;

@@ -27,9 +27,14 @@ Standing standing_of(const RankResult& rank) {
 }  // namespace
 
 std::optional<Complaint> weigh(Statements said, double now) {
-  auto& [printed, recorded, signalled_at] = said;
-  if (recorded && printed && printed->time > recorded->time - kSameErrorSeconds)
+  auto& [printed, recorded, signalled_at, far_back, status] = said;
+  if (recorded && printed && printed->time > recorded->time - kSameErrorSeconds) {
     recorded->about_peer |= printed->about_peer && !printed->vague;
+    recorded->ambiguous = printed->ambiguous;
+  }
+  // An error that nobody catches ends in status 1 or an abort. Any other, the script chose later.
+  const bool chose_status = status && status != 1 && *status < exit_status::of_signal(0);
+  if (far_back && chose_status) printed.reset();
   if (printed && now - printed->time > kStaleSeconds) printed.reset();
   std::optional<Complaint> complaint = recorded ? std::move(recorded) : std::move(printed);
   // What a rank says once it has been signalled is an effect, not a cause.
@@ -65,6 +70,16 @@ std::vector<RankResult> line_up_witnesses(
     }
   }
   return ranks;
+}
+
+void move_to_our_clock(NodeResult& result, double least, double most) {
+  const double shift = std::min(std::max(least, 0.0), most);
+  for (auto& why : result.interruptions) why.time += shift;
+  for (auto& rank : result.ranks) {
+    rank.started_at += shift;
+    rank.ended_at += shift;
+    if (rank.complaint) rank.complaint->time += shift;
+  }
 }
 
 Interruption locate(Interruption why, double now, const std::string& host,

@@ -19,6 +19,8 @@ struct Statements {
   std::optional<Complaint> printed;
   std::optional<Complaint> recorded;   ///< in its error file
   std::optional<double> signalled_at;  ///< when we stopped it, if we did
+  bool printed_far_back = false;       ///< many lines follow it
+  std::optional<int> status;
 };
 
 /// The one that may explain the rank's end, if any does.
@@ -32,6 +34,11 @@ bool was_killed_from_outside(const RankResult& rank);
 std::vector<RankResult> line_up_witnesses(
     std::vector<RankResult> ranks, int expected,
     const std::function<std::string(const RankResult&)>& output_of);
+
+/// Moves the times of another node's result to our clock. A message cannot arrive before it is
+/// sent, so the other clock is behind ours by `least` to `most` seconds. If it may agree, it is
+/// trusted.
+void move_to_our_clock(NodeResult& result, double least, double most);
 
 /// Fills in when and where it arose, and which of the `running` ranks it is about.
 Interruption locate(Interruption why, double now, const std::string& host,

@@ -134,7 +134,10 @@ void lines(std::string_view input) {
 }
 
 void evidence(std::string_view input) {
-  if (const auto found = supervise::find_complaint(input)) promise(found->offset < input.size());
+  supervise::find_complaint(input, [&](std::size_t offset) {
+    promise(offset < input.size());
+    return static_cast<double>(offset);
+  });
   supervise::read_error_file(input);
   const std::string shown = supervise::last_lines(input, 5);
   promise(printable(shown) == shown);

@@ -7,6 +7,7 @@
 #include "cluster/coordinator/coordinator.hpp"
 #include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
+#include "supervise/testimony.hpp"
 
 namespace launch::cluster {
 
@@ -69,7 +70,10 @@ void Coordinator::foretell_end(Link link, const std::vector<Interruption>& stops
 void Coordinator::on(Link link, const Finished& finished) {
   if (phase_ != Phase::kRunning || finished.result.attempt != attempt_) return;
   if (!awaited_.contains(link)) return;
-  take_account(link, finished.result);
+  supervise::NodeResult result = finished.result;
+  supervise::move_to_our_clock(result, -finished.clock_lead,
+                               effects_.wall_time() - finished.sent_at);
+  take_account(link, std::move(result));
   awaited_.erase(link);
 }
 

@@ -243,6 +243,7 @@ void Coordinator::start_world() {
     world.attempt = attempt_;
     world.ledger = record_.ledger;
     world.master_port = store_port_;
+    world.sent_at = effects_.wall_time();
     roster_.set_ready(link, false);
     awaited_.insert(link);
     effects_.send(link, world);

@@ -2,20 +2,24 @@
 
 #include "cluster/protocol/messages.hpp"
 #include "rpc/cbor.hpp"
+#include "supervise/calls_json.hpp"
 
 namespace launch::supervise {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Complaint, message, time, about_peer, vague, error_file)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Whereabouts, place, waits_for_peers, groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Collective, group, number, operation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Complaint, message, time, about_peer, vague, error_file,
+                                   ambiguous, later_words, timed_out_in)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, rank, local_rank, pid, host, status, signal,
                                    told_to_stop, killed_by_us, started_at, ended_at, peak_memory,
                                    complaint, expired_timer, out_of_memory, last_lines, log_folder,
-                                   wanted_input)
+                                   wanted_input, whereabouts, fell_with_others)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, cause, exit_code, message, detail, rank, host,
-                                   time)
+                                   time, certain, collective)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KilledProcess, pid, name, host, signal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeResult, attempt, ranks, interruptions, killed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RootCause, rank, host, reason, message, headline, detail,
-                                   certain)
+                                   certain, collective, remark)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, restarts, quick_failures)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, attempt, restart, delay, exit_code, ledger, root_cause,
                                    ranks, killed)
@@ -33,7 +37,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Unjudged, attempt, launcher, launchers, resta
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, payloads, unjudged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepared, serial, store_port, payloads, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Alert, attempt, alarm)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, result)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, result, sent_at, clock_lead)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Impatient, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trouble, exit_code, why, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leave, trouble)
@@ -42,7 +46,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, job)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepare, serial, serves_store, fetch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(World, attempt, ledger, ticket, launcher, launchers, first_rank,
-                                   world_size, role_first_rank, role_size, master_addr, master_port)
+                                   world_size, role_first_rank, role_size, master_addr, master_port,
+                                   sent_at)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, verdict)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismissal, exit_code, why, other_job)
 

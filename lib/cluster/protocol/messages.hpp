@@ -69,6 +69,8 @@ struct Alert {
 
 struct Finished {
   supervise::NodeResult result;
+  double sent_at = 0;     ///< by the member's clock
+  double clock_lead = 0;  ///< that clock as the World came, less the World's `sent_at`
 };
 
 /// Its own join_timeout has passed.
@@ -122,6 +124,7 @@ struct World {
   int role_size = 1;
   std::string master_addr;
   int master_port = 0;
+  double sent_at = 0;  ///< by the coordinator's clock
 };
 
 struct Judged {

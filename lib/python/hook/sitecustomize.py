@@ -1,4 +1,4 @@
-"""Lets launch ask a rank for its stack, then steps aside for the user's own sitecustomize.
+"""Lets launch ask a rank where it is, then steps aside for the user's own sitecustomize.
 
 launch puts this file's folder first on PYTHONPATH. It runs in every rank, so it imports only what
 the interpreter has already loaded or has built in.
@@ -36,7 +36,29 @@ def _answer_in_a_file() -> None:
     faulthandler.register(number, file=fd, all_threads=False)
 
 
+class _AwaitTorch:
+    """A finder that finds nothing. It starts inspector.py when torch.distributed loads."""
+
+    folder = os.path.dirname(__file__)
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "torch.distributed":
+            self.start_inspector()
+
+    def start_inspector(self) -> None:
+        # A new list, since the import under way is going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+        path = f"{self.folder}/inspector.py"
+        try:
+            with open(path, "rb") as source:
+                code = compile(source.read(), path, "exec")
+            exec(code, {"__name__": "__launch__", "__file__": path})
+        except Exception:
+            return  # training matters more than its collectives
+
+
 _leave_no_trace()
 _answer_in_a_file()
+sys.meta_path.insert(0, _AwaitTorch())
 # If the user has none, this raises the very ImportError that site expects.
 __import__("sitecustomize")

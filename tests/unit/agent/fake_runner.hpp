@@ -38,6 +38,7 @@ class FakeRunner final : public Runner {
   bool connected = false;  ///< survivors can notice a peer's death
   bool has_helper = false;
   bool suspended = false;
+  int questionings = 0;
   /// What was done to the processes, in order.
   std::vector<std::string> calls;
 
@@ -48,6 +49,7 @@ class FakeRunner final : public Runner {
   void cancel_starts() override { cancelled_ = true; }
   std::vector<int> running_ranks() const override;
   bool survivors_may_end_alone() override { return connected; }
+  void question_survivors() override { ++questionings; }
   void signal_trainers(int signal) override;
   void kill_trainers() override;
   void dismiss_helpers() override { calls.emplace_back("dismiss helpers"); }

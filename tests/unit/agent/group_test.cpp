@@ -144,6 +144,7 @@ TEST_CASE("a connected survivor may end by itself, and so may a helper") {
   job.begin();
   job.runner.end_ranks(3, 0);
   job.clock.run(9s);
+  CHECK(job.runner.questionings == 1);
   job.runner.end_ranks(1);
   job.clock.run(9s);
   CHECK(job.facts<fact::Waiting>().back().whom == "an upload");

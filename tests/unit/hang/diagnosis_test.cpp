@@ -53,3 +53,11 @@ TEST_CASE("a dump is read as far as its lines are whole") {
   CHECK(parse_faulthandler_dump(dump) == std::vector<Frame>{{"f", "a \"b\".py", 3}});
   CHECK(parse_py_spy("Permission denied").empty());
 }
+
+TEST_CASE("where all but one are in one place, that one is the suspect, though it seems to wait") {
+  auto stacks = all_waiting(8);
+  for (auto& stack : stacks) stack.frames = {{"main", "/w/train.py", 90}};  // loss.item()
+  stacks[5].frames = kWaiting;
+  CHECK(diagnose(stacks).odd_rank == 5);
+  CHECK(!diagnose(stacks).certain);
+}

@@ -12,6 +12,12 @@ std::string traceback(const std::string& error, const std::string& code = "step(
          "\n" + error + "\n";
 }
 
+// Each line comes a moment after the last.
+std::optional<Finding> find_complaint(const std::string& output) {
+  return supervise::find_complaint(
+      output, [](std::size_t offset) { return 1e-6 * static_cast<double>(offset); });
+}
+
 Complaint complaint(const std::string& output) {
   return find_complaint(output).value_or(Finding()).complaint;
 }

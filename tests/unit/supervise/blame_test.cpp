@@ -1,0 +1,182 @@
+#include "supervise/blame.hpp"
+
+#include <csignal>
+
+#include "catch.hpp"
+#include "report/report.hpp"
+#include "supervise/evidence.hpp"
+#include "supervise/failures.hpp"
+#include "supervise/judge.hpp"
+#include "supervise/recurrence.hpp"
+#include "supervise/testimony.hpp"
+
+using namespace launch;
+using namespace launch::supervise;
+
+namespace {
+
+constexpr double kStoppedAt = 20;
+
+struct Setting {
+  int culprit = 2;
+  int ranks = 4;
+  bool faulthandler = false;
+  bool nccl_debug = false;
+  Phrases phrases = known_phrases();
+};
+
+// What the agent would make of this rank.
+RankResult replay(const Part& part, int rank, const Setting& setting) {
+  const int status = part.status.value_or(exit_status::of_signal(SIGTERM));
+  const int signal = std::max(status - exit_status::of_signal(0), 0);
+  std::string output = replace_all(part.printed, "@", std::to_string(rank));
+  for (int line = 0; setting.nccl_debug && part.status && line < 20; ++line)
+    output += "node:41:77 [0] NCCL INFO [Service thread] Connection closed by localRank 0\n";
+  if (setting.faulthandler && (signal == SIGABRT || signal == SIGSEGV)) {
+    output += signal == SIGABRT ? "Fatal Python error: Aborted\n"
+                                : "Fatal Python error: Segmentation fault\n";
+    output +=
+        "\nThread 0x00007f11 (most recent call first):\n  File \"/work/run.py\", line 40 in train\n"
+        "\nExtension modules: numpy._core, torch._C (total: 2)\n";
+  }
+  RankResult result{.rank = rank,
+                    .host = "node",
+                    .status = status,
+                    .signal = signal,
+                    .told_to_stop = !part.status,
+                    .killed_by_us = !part.status,
+                    .ended_at = part.status ? part.at + part.lingers : kStoppedAt,
+                    .last_lines = last_lines(output, 20)};
+  Statements said{.signalled_at = part.status ? std::nullopt : std::optional(kStoppedAt),
+                  .status = part.status};
+  if (const auto found =
+          find_complaint(output, [&](std::size_t) { return part.at; }, setting.phrases)) {
+    said.printed = found->complaint;
+    said.printed_far_back = found->far_back;
+  }
+  if (status != 0) result.complaint = weigh(said, result.ended_at);
+  return result;
+}
+
+Verdict replay(const Failure& failure, const Setting& setting) {
+  NodeResult result;
+  for (std::size_t others = 0; std::ssize(result.ranks) < setting.ranks;) {
+    const int rank = static_cast<int>(result.ranks.size());
+    const Part& part = rank == setting.culprit
+                           ? failure.culprit
+                           : failure.others[std::min(others++, failure.others.size() - 1)];
+    result.ranks.push_back(replay(part, rank, setting));
+  }
+  return judge({result}, {}, {});
+}
+
+Part raising(const std::string& error) {
+  return {"Traceback (most recent call last):\n  File \"run.py\", line 1, in f\n" + error + "\n",
+          1};
+}
+
+}  // namespace
+
+TEST_CASE("each failure of the corpus is laid to the right rank, for the right reason") {
+  REQUIRE(failures().size() >= 40);
+  for (const Failure& failure : failures()) {
+    for (const Setting& setting :
+         {Setting{}, Setting{.faulthandler = true}, Setting{.nccl_debug = true},
+          Setting{.culprit = 0}, Setting{.culprit = 10, .ranks = 11}}) {
+      const RootCause cause = replay(failure, setting).root_cause.value();
+      CAPTURE(failure.name, setting.faulthandler, setting.nccl_debug, cause.headline);
+      CHECK(cause.rank == setting.culprit);
+      CHECK(contains(cause.headline, failure.reason));
+      CHECK(!contains(cause.detail, "frame #"));
+      if (cause.reason == Reason::kSuspect) CHECK(!cause.certain);
+    }
+  }
+}
+
+TEST_CASE("without a single phrase, ranks that end alike are still victims") {
+  for (const Failure& failure : failures()) {
+    const RootCause cause =
+        replay(failure, {.faulthandler = true, .phrases = {}}).root_cause.value();
+    CAPTURE(failure.name, cause.headline);
+    CHECK((cause.rank == 2 || (!failure.shows_without_phrases && !cause.certain)));
+  }
+}
+
+TEST_CASE("with two ranks, and so no likeness to go by, no wrong rank is called certain") {
+  for (const Failure& failure : failures()) {
+    for (const Phrases phrases : {known_phrases(), Phrases()}) {
+      const RootCause cause =
+          replay(failure, {.culprit = 1, .ranks = 2, .phrases = phrases}).root_cause.value();
+      CAPTURE(failure.name, cause.headline);
+      CHECK((cause.rank == 1 || !cause.certain));
+    }
+  }
+}
+
+TEST_CASE("an error that is plainly their own makes no suspect of a slower rank") {
+  const Failure failure{.culprit = {"step 3\n", std::nullopt},
+                        .others = {raising("ValueError: bad label @")}};
+  const RootCause cause = replay(failure, {}).root_cause.value();
+  CHECK((cause.rank != 2 && cause.reason == Reason::kException && cause.remark.empty()));
+}
+
+TEST_CASE("ranks that all end alike are not one rank's fault") {
+  const Part same = raising("KeyError: 'lr' on rank @");
+  CHECK(contains(join(report::summary(replay({.culprit = same, .others = {same}}, {})), "\n"),
+                 "all 4 ranks ended alike, so the cause is the script or its input"));
+}
+
+TEST_CASE("the detail has a kernel's assertion once, and the traceback") {
+  for (const Failure& failure : failures()) {
+    if (!contains(failure.name, "assertion")) continue;
+    const std::string text = join(report::summary(replay(failure, {.faulthandler = true})), "\n");
+    CHECK(text.find("Assertion `t >= 0`") == text.rfind("Assertion `t >= 0`"));
+    CHECK((contains(text, "Assertion `t >= 0`") && contains(text, "run.py\", line 40")));
+  }
+}
+
+TEST_CASE("NCCL's own message and the stuck rank's recorder name the collective") {
+  const Failure failure = failures().front();
+  NodeResult result;
+  for (int rank = 0; rank < 4096; ++rank)
+    result.ranks.push_back(
+        rank > 1 && rank != 37
+            ? result.ranks[0]
+            : replay(rank == 37 ? failure.culprit : failure.others[0], rank, {}));
+  for (int rank = 0; rank < 4096; ++rank) result.ranks[rank].rank = rank;
+  result.ranks[37].whereabouts = {"in read_shard (data.py:31)", false, {{"0", "default", 911}}};
+  const Verdict verdict = judge({result}, {}, {});
+  CHECK(verdict.root_cause->headline ==
+        "rank 37 on node never entered all_gather 912 of group default; it was in read_shard "
+        "(data.py:31)");
+  CHECK(verdict.root_cause->certain);
+  CHECK(report::summary(verdict).size() < 10);
+}
+
+TEST_CASE("a node's clock is corrected only as far as messages prove it wrong") {
+  const auto moved = [](double least, double most) {
+    NodeResult result{.ranks = {{.ended_at = 100}}};
+    move_to_our_clock(result, least, most);
+    return result.ranks[0].ended_at - 100;
+  };
+  CHECK(moved(-0.5, 3) == 0);
+  CHECK(moved(5, 6) == 5);
+  CHECK(moved(-6, -5) == -5);
+}
+
+TEST_CASE("attempts are compared with each other") {
+  const auto remark = [](const std::vector<std::pair<std::string, std::string>>& attempts) {
+    Recurrence recurrence;
+    for (const auto& [host, error] : attempts) {
+      recurrence.add({.root_cause = RootCause{0, host, Reason::kException, error},
+                      .ranks = {{.host = "a"}, {.host = "b"}}});
+    }
+    return recurrence.remark();
+  };
+  CHECK(remark({{"a", "NaN at step 10"}, {"b", "NaN at step 12"}}) ==
+        "2 attempts ended this way, on 2 different nodes, which points to a bug");
+  CHECK(remark({{"b", "ECC error"}, {"b", "illegal access"}}) ==
+        "2 attempts failed in different ways, all on b, which points to that node");
+  CHECK(remark({{"a", "NaN"}, {"a", "NaN"}}).empty());
+  CHECK(remark({{"a", "NaN"}, {"b", "ECC error"}}).empty());
+}
