@@ -159,8 +159,11 @@ void Attempt::on_exit(Rank& rank, const os::Exit& exit) {
   result.ended_at = wall_time();
   result.peak_memory = exit.peak_memory;
   const bool fell = exit.status() != 0 && !result.told_to_stop;
+  // A wrapper may leave a filter, such as tee, that still holds its last words. Otherwise what
+  // comes later is from its helpers, and must not push those words out.
   const bool said_all =
       fell && (++fallen_ > supervise::kMostWitnesses || !leftovers_.passes_on_output(result.pid));
+  // Now, so that the supervisor can tell a victim; and again in `result`, with the error files.
   if (fell || result.told_to_stop) gather_evidence(rank);
   if (said_all) rank.last_words = rank.tail();
   on_exit_(result);

@@ -16,8 +16,8 @@ void Ending::hurry() {
   if (!std::exchange(hurried_, true) && flushing_) flush();
 }
 
-void Ending::publish(bool whole_summary, std::optional<TimePoint> deadline) {
-  const std::string annotation = reporter_.announce(whole_summary);
+void Ending::publish(bool speaks_for_job, std::optional<TimePoint> deadline) {
+  const std::string annotation = reporter_.announce(speaks_for_job);
   if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
   send_reports();
   if (supervise::was_told_to_end(reporter_.verdict())) hurry();

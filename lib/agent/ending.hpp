@@ -18,7 +18,7 @@ class Ending {
   void hurry();
 
   /// `deadline` is that of --timeout, which bounds these steps too.
-  void publish(bool whole_summary, std::optional<TimePoint> deadline);
+  void publish(bool speaks_for_job, std::optional<TimePoint> deadline);
   void flush();
 
   /// Came when only output was left. It becomes the outcome of a job that had succeeded.

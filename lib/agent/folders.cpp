@@ -93,6 +93,7 @@ void AttemptFolders::make(const job::Membership& membership, Done done) {
         return refresh(folder, *payloads, setup);
       },
       [this, membership, done = std::move(done)](const std::optional<Error>& error) {
+        if (membership.attempt != attempt_) return;
         error ? done(error) : make_log_folders(membership, done);
       });
 }

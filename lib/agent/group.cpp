@@ -174,7 +174,7 @@ void Group::look_at_processes() {
   } else if (state == State::kLingering || state == State::kDismissing) {
     if (!runner.helpers_left()) inputs_.emplace_back(input::HelpersGone{});
   } else if (state == State::kKilling) {
-    if (runner.sweep()) inputs_.emplace_back(input::Cleared{});
+    if (runner.clear_up()) inputs_.emplace_back(input::Cleared{});
   }
 }
 

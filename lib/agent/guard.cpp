@@ -75,10 +75,11 @@ End relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
 
 // A process that has a file open on a stalled disk cannot finish its exit. So the guard is told
 // the status beforehand, and whoever reads our output sees its end.
-[[noreturn]] void announce_and_exit(pid_t guard, int status) {
-  ::sigqueue(guard, SIGCHLD, {.sival_int = status});
+[[noreturn]] void announce_and_exit(const Lifeline& lifeline, int status) {
+  ::sigqueue(lifeline.guard, SIGCHLD, {.sival_int = status});
   ::close(STDOUT_FILENO);
   ::close(STDERR_FILENO);
+  lifeline.tidy_up();
   ::_exit(status);  // an output thread may be stuck in a write
 }
 
@@ -90,7 +91,7 @@ End relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
 #if defined(__SANITIZE_ADDRESS__)
   __lsan_do_leak_check();
 #endif
-  announce_and_exit(lifeline.guard, status);
+  announce_and_exit(lifeline, status);
 }
 
 pid_t fork_or_throw() {

@@ -20,6 +20,8 @@ struct Lifeline {
   pid_t guard = 0;
   sigset_t signals{};  ///< blocked, for the keeper to read
   os::TerminalState terminal;
+  /// Runs once the guard has been told the status, so it may wait for a disk.
+  std::function<void()> tidy_up = [] {};
 };
 
 /// Blocks the signals that the job will handle. From here on, none of them ends the launcher

@@ -50,11 +50,14 @@ void ProcessRunner::arrange(const job::Membership& membership) {
                             hook_ ? &*hook_ : nullptr, preload_ ? &*preload_ : nullptr,
                             std::move(variables)},
       membership, [this](const supervise::RankResult& rank) { listener_->on_rank_ended(rank); });
-  folders_.make(membership, [this](const std::optional<Error>& error) {
-    if (!attempt_) return;  // the job has ended meanwhile
+  // The attempt may be over before either of these is.
+  folders_.make(membership, [this, meant = std::weak_ptr(attempt_)](const auto& error) {
+    if (meant.expired()) return;
     if (error) return listener_->on_error(*error);
     if (!preload_) return listener_->on_arranged();
-    preload_->when_ready([this] { listener_->on_arranged(); });
+    preload_->when_ready([this, meant] {
+      if (!meant.expired()) listener_->on_arranged();
+    });
   });
 }
 
@@ -107,7 +110,7 @@ bool ProcessRunner::trainers_left() const {
   return !attempt().ranks_gone() || attempt().leftovers().trainers_left();
 }
 
-bool ProcessRunner::sweep() {
+bool ProcessRunner::clear_up() {
   const bool others_left = attempt().leftovers().sweep();
   if (attempt().starting()) return false;
   const bool read = attempt().read_error_files([this] { listener_->on_change(); });

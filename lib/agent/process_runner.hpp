@@ -47,7 +47,7 @@ class ProcessRunner final : public Runner {
   bool trainers_left() const override;
   bool helpers_left() const override { return attempt().leftovers().helpers_left(); }
   std::string describe_awaited() const override { return attempt().describe_awaited(); }
-  bool sweep() override;
+  bool clear_up() override;
   std::vector<int> give_up() override;
   supervise::NodeResult end_attempt() override;
   void pass_on(int signal) override;

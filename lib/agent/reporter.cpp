@@ -62,7 +62,7 @@ void Reporter::overrule(const supervise::Interruption& why) {
   outcome_.last = supervise::overrule(outcome_.last, located, restarts_before_);
 }
 
-std::string Reporter::announce(bool first_node) {
+std::string Reporter::announce(bool speaks_for_job) {
   auto verdict = outcome_.last;
   // A program that drives us shows the traceback itself.
   if (spec_.parent_fd && verdict.root_cause &&
@@ -71,7 +71,7 @@ std::string Reporter::announce(bool first_node) {
   }
   for (const auto& line : report::summary(verdict)) {
     log::error("{}", line);
-    if (!first_node) return "";
+    if (!speaks_for_job) return "";
   }
   if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
   if (const auto path = lookup_filled(env_, "GITHUB_STEP_SUMMARY"))

@@ -37,7 +37,7 @@ class Reporter {
 
   /// Says how the job ended: all of it on the first node, one line on the others.
   /// Returns text for standard output.
-  std::string announce(bool first_node);
+  std::string announce(bool speaks_for_job);
 
   /// The step summary of GitHub Actions comes with the first set alone.
   std::vector<ReportFile> render_reports();

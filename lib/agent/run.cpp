@@ -78,10 +78,9 @@ int run(const job::JobSpec& spec, const Environment& env) {
     const sigset_t signals = take_over_signals(spec.supervision);
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     return guard(signals, [&](Lifeline& lifeline) {
-      const int status =
-          reporting_errors(reporter, [&] { return keep_job(setup, lifeline, folder, reporter); });
-      folder.remove();
-      return status;
+      lifeline.tidy_up = [&] { folder.remove(); };
+      return reporting_errors(reporter,
+                              [&] { return keep_job(setup, lifeline, folder, reporter); });
     });
   });
 }

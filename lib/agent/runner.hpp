@@ -26,7 +26,8 @@ class Runner {
     virtual void on_ready() = 0;
     virtual void on_arranged() = 0;
     /// These two only record, so that ranks that ended together are seen together. `on_change` or
-    /// `on_error` follows them.
+    /// `on_error` follows them: from the runner after a start, and from the agent after it has had
+    /// the `Reaper` collect the dead.
     virtual void on_started(const std::vector<StartedRank>& ranks) = 0;
     virtual void on_rank_ended(const supervise::RankResult& rank) = 0;
     /// Processes may have ended.
@@ -73,8 +74,9 @@ class Runner {
   /// For people: whom the end of the attempt waits for.
   virtual std::string describe_awaited() const = 0;
 
-  /// Kills what has appeared since `kill_all`. Returns whether the attempt's result is complete.
-  virtual bool sweep() = 0;
+  /// Kills what has appeared since `kill_all`, and reads what the ranks left in files. Returns
+  /// whether both are done, so that the attempt's result is complete.
+  virtual bool clear_up() = 0;
 
   /// Returns the processes that should have died long ago.
   virtual std::vector<int> give_up() = 0;

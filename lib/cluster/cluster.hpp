@@ -68,7 +68,8 @@ class Cluster {
   /// Tells the other launchers.
   virtual void raise(int attempt, supervise::Alarm alarm) = 0;
 
-  /// Nothing of the attempt is left on this node.
+  /// Nothing of the attempt is left on this node. Once all results are in, the coordinator, or this
+  /// node if it is alone, passes them to `supervise::judge`.
   virtual void finish(supervise::NodeResult result) = 0;
 
   /// An interruption that came after `finish`, or that cannot wait for it. The verdict still

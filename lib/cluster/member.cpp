@@ -44,23 +44,24 @@ void Member::finish(supervise::NodeResult result) {
 }
 
 void Member::tell(const Trouble& trouble) {
-  if (trouble.cause == supervise::Cause::kStopRequest && !welcomed_) say_stop_is_unheard();
+  if (trouble.cause == supervise::Cause::kStopRequest) own_stop_ = trouble;
   if (phase_ == Phase::kRunning || phase_ == Phase::kFinished) effects_.send(trouble);
 }
 
 void Member::leave(const Leave& farewell) {
-  if (farewell.trouble.cause == supervise::Cause::kStopRequest && !welcomed_ && active())
-    say_stop_is_unheard();
+  if (farewell.trouble.cause == supervise::Cause::kStopRequest && active())
+    own_stop_ = farewell.trouble;
   if (phase_ == Phase::kOver && !connected_) return;
   phase_ = Phase::kOver;
   // A new coordinator has not heard that the job is to end.
-  farewell_ = end_ ? Leave{{end_->exit_code, end_->message, end_->cause}} : farewell;
+  farewell_ = end_ ? Leave{{end_->exit_code, end_->message, end_->cause}}
+                   : Leave{own_stop_.value_or(farewell.trouble)};
   if (connected_) effects_.send(*farewell_);
 }
 
-void Member::say_stop_is_unheard() {
-  if (settings_.uses_etcd() && !end_)
-    effects_.say("this node is out of touch with the others; run launch ctl stop on them too");
+void Member::left() {
+  if (settings_.uses_etcd() && own_stop_ && !heard_of_end_)
+    effects_.say("the other nodes have not confirmed the stop; run launch ctl stop on them too");
 }
 
 void Member::connected(const std::string& address, const std::string& reached) {
@@ -75,6 +76,7 @@ void Member::connected(const std::string& address, const std::string& reached) {
 
 void Member::receive(const ToMember& message) {
   if (std::holds_alternative<Welcome>(message)) welcomed_ = true;
+  heard_of_end_ |= std::holds_alternative<Trouble>(message);
   if (active()) std::visit([this](const auto& said) { on(said); }, message);
 }
 
@@ -113,6 +115,7 @@ void Member::on(const Alert& alert) {
 
 void Member::on(const Judged& judged) {
   const auto verdict = rpc::unpack<supervise::Verdict>(judged.verdict);
+  heard_of_end_ |= !verdict.restart;
   if (phase_ == Phase::kFinished || !verdict.restart) conclude(verdict);
 }
 

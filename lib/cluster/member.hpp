@@ -46,6 +46,8 @@ class Member {
   void finish(supervise::NodeResult result);
   void tell(const Trouble& trouble);
   void leave(const Leave& farewell);
+  /// No answer to the farewell is awaited any longer.
+  void left();
 
   // From the network. `address` is this node's, if it knows it, and `reached` the coordinator's.
   void connected(const std::string& address, const std::string& reached);
@@ -83,7 +85,6 @@ class Member {
 
   void conclude(const supervise::Verdict& verdict);
   void judge_alone();
-  void say_stop_is_unheard();
   void begin_waiting(TimePoint now);
 
   const Settings& settings_;
@@ -95,6 +96,8 @@ class Member {
   std::string job_;
   std::optional<World> world_;
   std::optional<supervise::Interruption> end_;  ///< the job is to end, says the coordinator
+  std::optional<Trouble> own_stop_;             ///< asked of this node; `heard_of_end_` confirms it
+  bool heard_of_end_ = false;
 
   double clock_lead_ = 0;
   supervise::NodeResult result_;

@@ -381,7 +381,9 @@ class MultiNode final : public Cluster, private Member::Effects {
   /// After the last step, or once close_timeout has passed.
   void report_left() {
     leave_timer_.cancel();
-    if (on_left_) std::exchange(on_left_, nullptr)();
+    if (!on_left_) return;
+    member_.left();
+    std::exchange(on_left_, nullptr)();
   }
 
   const Context context_;

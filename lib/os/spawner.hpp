@@ -39,7 +39,9 @@ class Spawner {
   /// `done` runs from the loop.
   Spawner(Loop& loop, int count, OrderOf order_of, Done done);
 
-  /// Begins no further start. `done` follows once those under way have ended.
+  /// Begins no further start. `done` follows once those under way have ended, or have stalled:
+  /// these are then children that nobody watches. A batch that stalls after one of its processes
+  /// has failed cancels itself, so that the failure can be seen.
   void cancel() { *cancelled_ = true; }
 
  private:
@@ -51,6 +53,8 @@ class Spawner {
   void order_next(Worker& worker);
   void fail(const Error& error);
   void finish_if_idle();
+  void finish();
+  void expect_progress();
 
   OrderOf order_of_;
   Done done_;
@@ -60,7 +64,7 @@ class Spawner {
   int under_way_ = 0;
   std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
   std::list<Worker> workers_;
-  Timer first_turn_;
+  Timer timer_;
 };
 
 /// Makes room for so many descriptors. Once a process has threads, each growth of its table of

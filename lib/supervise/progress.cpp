@@ -4,10 +4,15 @@
 
 namespace launch::supervise {
 
-Due hang_due(const Progress& progress, const job::SupervisionSpec& spec) {
+std::optional<Duration> startup_allowance(const job::SupervisionSpec& spec) {
   constexpr Duration kLeastStartup = 30s;  // importing a framework from a cold disk
+  if (!spec.hang_timeout) return std::nullopt;
+  return spec.startup_timeout.value_or(std::max(*spec.hang_timeout, kLeastStartup));
+}
+
+Due hang_due(const Progress& progress, const job::SupervisionSpec& spec) {
   const Duration limit = *spec.hang_timeout;
-  const Duration startup = spec.startup_timeout.value_or(std::max(limit, kLeastStartup));
+  const Duration startup = startup_allowance(spec).value();
   const Due end_of_startup{progress.started + startup, startup};
   const auto later = [](const Due& a, const Due& b) { return a.time < b.time ? b : a; };
 

@@ -27,6 +27,9 @@ struct Due {
   std::optional<int> rank;  ///< whose heartbeat is the most overdue
 };
 
+/// None without --hang-timeout.
+std::optional<Duration> startup_allowance(const job::SupervisionSpec& spec);
+
 /// Needs `spec.hang_timeout`.
 Due hang_due(const Progress& progress, const job::SupervisionSpec& spec);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "supervise/progress.hpp"
 
 namespace launch::supervise {
 
@@ -30,10 +31,7 @@ std::optional<TimePoint> Supervisor::deadline() const {
 
 void Supervisor::on(const input::Arranged& /*arranged*/) {
   if (state_ != State::kJoining) return;
-  attempt_ = {};
-  // A node that has been cut off meanwhile must not start ranks beside those of the next world.
-  if (std::ranges::count(held_alarms_, Alarm::kKill) > 0) return kill();
-  enter(State::kStarting);
+  enter(State::kStarting, ends_elsewhere() ? kStartPatience : startup_allowance(spec_));
   actions_.emplace_back(action::StartRanks{});
 }
 
@@ -135,9 +133,15 @@ void Supervisor::on(const input::Abandoned& abandoned) {
 }
 
 void Supervisor::on(const input::Alarmed& alarmed) {
-  if (alarmed.alarm == Alarm::kKill && has_attempt() && state_ != State::kKilling) kill();
-  if (state_ == State::kJoining || state_ == State::kStarting)
+  // Alarms come only with a world, so in kJoining this node is arranging its part in one.
+  const bool before_ranks = state_ == State::kJoining || state_ == State::kStarting;
+  if (alarmed.alarm == Alarm::kKill && (before_ranks || has_attempt()) && state_ != State::kKilling)
+    return kill();
+  if (before_ranks) {
+    const bool knew = ends_elsewhere() || attempt_.held_stop;
     held_alarms_.push_back(alarmed.alarm);
+    if (!knew && ends_elsewhere()) enter(state_, kStartPatience);
+  }
   if (!ranks_undisturbed()) return;
   if (alarmed.alarm == Alarm::kRanksMet) attempt_.ranks_met = true;
   if (alarmed.alarm == Alarm::kRankDone) start_exit_timer();
@@ -205,6 +209,8 @@ void Supervisor::on_state_expired() {
     case State::kLingering:
       return dismiss();
     case State::kStarting:
+      return on_start_overdue();
+    case State::kJoining:
     case State::kForcing:
     case State::kDismissing:
       return kill();
@@ -213,12 +219,31 @@ void Supervisor::on_state_expired() {
       actions_.emplace_back(action::Report{.stuck = true});
       return;
     case State::kBackingOff:
+      attempt_ = {};
       enter(State::kJoining);
       actions_.emplace_back(action::Join{});
       return;
     default:
       return;
   }
+}
+
+bool Supervisor::ends_elsewhere() const {
+  return std::ranges::any_of(
+      held_alarms_, [](Alarm alarm) { return alarm == Alarm::kStop || alarm == Alarm::kFailure; });
+}
+
+void Supervisor::on_start_overdue() {
+  if (attempt_.held_stop) return kill();
+  if (!ends_elsewhere()) {
+    actions_.emplace_back(action::Note{
+        {Cause::kHang, exit_status::kTimeLimit,
+         sformat(
+             "the ranks could not all be started within {}; the program's disk may have stalled",
+             format_duration(*startup_allowance(spec_)))}});
+    actions_.emplace_back(action::Raise{Alarm::kStop});
+  }
+  hold_stop(SIGTERM);
 }
 
 bool Supervisor::is_second_ctrl_c(int signal) {

@@ -61,7 +61,7 @@ struct Judged {
 };
 struct Suspended {};
 struct Resumed {};
-/// The time that `deadline` gave has come.
+/// Time has passed. It must come by the `deadline`, and does no harm at any other time.
 struct Tick {};
 }  // namespace input
 
@@ -144,6 +144,8 @@ class Supervisor {
 
   /// The least that survivors get: torchrun's default --monitor-interval.
   static constexpr Duration kLeastWait = 100ms;
+  /// How long the end of an attempt on another node waits for this one's ranks to start.
+  static constexpr Duration kStartPatience = 2s;
   /// By then, most survivors that are going to fall have done so.
   static constexpr Duration kQuestionAfter = 400ms;
   /// Between SIGTERM and SIGKILL, for helpers.
@@ -208,6 +210,8 @@ class Supervisor {
   void explain_grace_once_ranks_are_gone();
   void start_exit_timer();
   void on_state_expired();
+  void on_start_overdue();
+  bool ends_elsewhere() const;
 
   // The steps of an attempt's end, in their order.
   void hold_stop(int signal);

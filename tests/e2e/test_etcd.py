@@ -213,6 +213,13 @@ def test_a_job_that_ends_while_etcd_is_away_runs_once(cluster, nodes):
     assert [len(ranks(job)) for job in jobs] == [1, 1, 1]
 
 
+def test_a_stop_of_a_coordinator_that_is_alone_is_recorded(cluster, nodes):
+    job = cluster.start(0, nnodes="2:3").wait_for("waiting for 1 more")
+    nodes.launch.run("ctl", "stop", job.process.pid, prefix=cluster.hosts[0].enter)
+    assert "not confirmed" not in job.wait(143).err
+    assert json.loads(cluster.key("state"))["exit_code"] == 143
+
+
 def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
     (nodes.folder / "data").write_text("carried")
     options = {"env": {"LAUNCH_TOKEN": "token"}, "nnodes": "1:2"}

@@ -24,6 +24,7 @@ class Disk:
         self.path.mkdir()
         self.content.mkdir()
         self._server = subprocess.Popen(["bindfs", "-f", self.content, self.path])
+        self.server_pid = self._server.pid
         wait_until(lambda: self.path.is_mount() or self._server.poll() is not None, "the mount")
 
     def stall(self):
@@ -80,6 +81,34 @@ def test_a_restart_does_not_wait_for_the_log_folder(launch, disk):
     job, _ = stalled_job(launch, disk, "--max-restarts", 1, "--log-dir", disk.path / "logs")
     (launch.folder / "fail").touch()
     assert job.wait(3).out.count("up") >= 3 and "the ranks start without waiting" in job.err
+
+
+@pytest.mark.parametrize("event", ["stop", "failure"])
+def test_ranks_that_run_are_supervised_while_the_start_of_others_hangs(launch, disk, event):
+    # Rank 0 stalls the disk from which the later ranks have yet to be started.
+    (disk.content / "rank").write_text('#!/bin/sh\nexec /bin/sh -c "$1"\n')
+    (disk.content / "rank").chmod(0o755)
+    work = f"""
+        trap 'touch saved; exit' TERM
+        [ $RANK != 0 ] || {{ kill -STOP {disk.server_pid}; echo stalled; }}
+        until [ $RANK = 0 -a -e fail ]; do sleep 0.1; done; exit 3
+    """
+    job = launch.start("-n", 200, "--linger", 0, "--no-python", disk.path / "rank", work)
+    job.wait_for("stalled")
+    if event == "stop":
+        job.signal(signal.SIGTERM)
+        wait_until((launch.folder / "saved").exists)
+    else:
+        (launch.folder / "fail").touch()
+        job.wait_for("rank 0 on")
+    disk.resume()
+    job.wait(143 if event == "stop" else 3)
+
+
+def test_a_stalled_temporary_folder_does_not_hold_up_the_exit(launch, disk):
+    job = launch.start(*RANKS, env={"TMPDIR": disk.path}).wait_for("up", 2)
+    disk.stall()
+    job.signal(signal.SIGTERM).wait(143)
 
 
 def test_a_report_to_a_fifo_that_nobody_reads_is_given_up_at_a_signal(launch):

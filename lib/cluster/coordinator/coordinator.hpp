@@ -49,6 +49,8 @@ class Coordinator {
 
   bool knows(Link link) { return roster_.find(link) != nullptr; }
   bool ended() const { return record_.ending.has_value(); }
+  /// Whether the record has yet to reach etcd.
+  bool saving() const { return saving_; }
   /// The present or last world, in order.
   const std::vector<Seat>& seats() const { return seats_; }
   /// Whether nodes that have not come yet would wait in vain if this one went now.

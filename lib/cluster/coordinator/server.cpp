@@ -181,7 +181,8 @@ void CoordinatorServer::follow_up() {
       follow_up();
     });
   }
-  if (on_drained_ && lines_.size() == strangers_.size() && !coordinator_.expects_latecomers()) {
+  if (on_drained_ && lines_.size() == strangers_.size() && !coordinator_.expects_latecomers() &&
+      !coordinator_.saving()) {
     std::exchange(on_drained_, nullptr)();
   }
 }

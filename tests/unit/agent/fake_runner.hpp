@@ -58,7 +58,7 @@ class FakeRunner final : public Runner {
   bool trainers_left() const override { return !running_ranks().empty(); }
   bool helpers_left() const override { return has_helper; }
   std::string describe_awaited() const override { return "an upload"; }
-  bool sweep() override { return !starting_ && !trainers_left(); }
+  bool clear_up() override { return !starting_ && !trainers_left(); }
   std::vector<int> give_up() override;
   supervise::NodeResult end_attempt() override;
   void pass_on(int signal) override;

@@ -189,6 +189,25 @@ TEST_CASE("a start that never ends does not hold up a stop for ever") {
   CHECK(job.status().value_or(0) != 0);
 }
 
+TEST_CASE("another node's stop does not wait long for this one's imports") {
+  Job job;
+  job.slow(Step::kArranging, 1h);
+  job.begin();
+  job.from_cluster.on_alarm(0, Alarm::kStop);
+  job.clock.run(5s);
+  CHECK(job.calls().empty());
+  CHECK(job.facts<fact::AttemptEnded>().size() == 1);
+}
+
+TEST_CASE("under --hang-timeout, a start that never ends is a hang") {
+  Job job;
+  job.spec.supervision.hang_timeout = 1min;
+  job.slow(Step::kStarting, 1000h);
+  job.begin();
+  job.clock.run(5min);
+  CHECK(job.status() == exit_status::kTimeLimit);
+}
+
 TEST_CASE("ranks that outlive SIGKILL are named, and the job does not go again") {
   Job job;
   job.spec.supervision.restarts.max_restarts = 5;

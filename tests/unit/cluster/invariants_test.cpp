@@ -124,6 +124,7 @@ TEST_CASE("a stop of the job reaches every node, in every phase") {
     job.run(60s);
     INFO("seed " << seed << "\n" << job.story());
     CHECK(job.violations.empty());
+    CHECK(!contains(asked.said, "not confirmed"));
     for (const Machine* node : members) CHECK(node->exit_code.value_or(0) != 0);
   }
   CHECK(phases.size() >= 5);

@@ -127,9 +127,9 @@ TEST_CASE("a node that cannot pass a stop on says so") {
   Job job(settings(Backend::kEtcd, 1, 2), 2);
   job.run(5s);
   job[1].cut(1h, true, true);
-  job.run(10s);
+  job.run(GENERATE(0s, 10s));
   job[1].stop_job();
-  job.run(5s);
+  job.run(20s);
   CHECK(job[1].exit_code == 143);
   CHECK(contains(job[1].said, "run launch ctl stop on them too"));
 }

@@ -34,6 +34,11 @@ Simulation::Simulation(Settings settings, unsigned seed)
   spec_.supervision.scheduler_signals_ranks = settings_.signal_skew > 0s;
 }
 
+// A message that is still under way holds its own wire.
+Simulation::~Simulation() {
+  for (const auto& wire : wires_) wire->under_way = {};
+}
+
 Duration Simulation::length_of(Step step) {
   // Now and then ranks take longer to save than any heartbeat's limit.
   if (step == Step::kSaving) return between(0s, pick(4) == 0 ? 10s : 100ms);
@@ -151,7 +156,10 @@ class Machine::Outlet final : public Cluster {
   }
   void leave(std::function<void()> done) override {
     member_.leave(machine_.farewell_);
-    machine_.later(500ms, done);
+    machine_.later(500ms, [this, done] {
+      member_.left();
+      done();
+    });
   }
 
  private:
@@ -239,6 +247,7 @@ void Machine::connect(Machine& server) {
   uplink_ = std::make_shared<Wire>(Wire{*this, server, ++simulation_.last_link_});
   uplink_->last_heard = time_.now();
   server.downlinks_[uplink_->link] = uplink_;
+  simulation_.wires_.push_back(uplink_);
   simulation_.watch(uplink_);
   member_.connected(name_, server.name_);
 }

@@ -113,6 +113,7 @@ class Simulation {
   };
 
   Simulation(Settings settings, unsigned seed);
+  ~Simulation();
 
   Machine& add(int ranks = 1);
   Machine& operator[](std::size_t index) { return machines_.at(index); }
@@ -145,6 +146,7 @@ class Simulation {
   job::JobSpec spec_;
   agent::FakeClock clock_;
   std::deque<Machine> machines_;
+  std::vector<std::shared_ptr<Wire>> wires_;
   Link last_link_ = 0;
   std::string job_;
   std::map<std::pair<int, int>, std::string> rank_owners_;
