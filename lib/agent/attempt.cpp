@@ -17,14 +17,6 @@
 
 namespace launch::agent {
 
-namespace {
-
-bool was_found_busy(const supervise::Whereabouts& found) {
-  return !found.groups.empty() && !found.place.empty() && !found.waits_for_peers;
-}
-
-}  // namespace
-
 Attempt::Attempt(Surroundings surroundings, job::Membership membership, OnExit on_exit)
     : with_(std::move(surroundings)),
       membership_(std::move(membership)),
@@ -289,11 +281,7 @@ supervise::NodeResult Attempt::result() {
     const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
     auto left = error_files_.of(rank.result.local_rank);
     if (fell || left.complaint) gather_evidence(rank);
-    // What a rank did after our signal says nothing. One that fell has the last word, unless it was
-    // found still at its own work, and came too late.
-    auto& whereabouts = rank.result.whereabouts;
-    if (fell && !left.calls.empty() && !was_found_busy(whereabouts))
-      whereabouts = {.groups = std::move(left.calls)};
+    if (fell) supervise::add_last_calls(rank.result.whereabouts, std::move(left.calls));
     results.push_back(rank.result);
   }
   const auto output_of = [this](const supervise::RankResult& rank) {

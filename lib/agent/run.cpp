@@ -77,11 +77,13 @@ int run(const job::JobSpec& spec, const Environment& env) {
     for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
     const sigset_t signals = take_over_signals(spec.supervision);
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
-    return guard(signals, [&](Lifeline& lifeline) {
+    const int status = guard(signals, [&](Lifeline& lifeline) {
       lifeline.tidy_up = [&] { folder.remove(); };
       return reporting_errors(reporter,
                               [&] { return keep_job(setup, lifeline, folder, reporter); });
     });
+    folder.release();
+    return status;
   });
 }
 

@@ -112,7 +112,7 @@ std::vector<RankPace> ask_pace(const std::vector<InspectorAddress>& ranks, doubl
 std::vector<supervise::GroupCalls> read_last_calls(const InspectorAddress& rank) {
   std::vector<supervise::GroupCalls> calls;
   if (!rank.folder.empty())
-    take_answer(answer_path(rank, "calls"), [&](const Json& answer) { answer.get_to(calls); });
+    take_answer(answer_path(rank, "last-calls"), [&](const Json& answer) { answer.get_to(calls); });
   return calls;
 }
 

@@ -25,7 +25,9 @@ class RunFolder {
   explicit RunFolder(const Environment& env);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder() { remove(); }
+  ~RunFolder() {
+    if (!released_) remove();
+  }
 
   const std::string& path() const { return path_; }
 
@@ -43,7 +45,11 @@ class RunFolder {
 
   void remove();
 
+  /// Another process sees to its removal.
+  void release() { released_ = true; }
+
  private:
+  bool released_ = false;
   struct Contents;
   std::string path_;
   std::shared_ptr<Contents> contents_;

@@ -229,10 +229,11 @@ class Inquiry {
   // A rank that we stopped has a complaint only if it made it before then. It may have lived with
   // that error, so it counts only if nothing has followed it, or it came as the others fell.
   std::optional<Blame> by_own_words() const {
+    const bool only_suspect = silent_.size() == 1 && those_that_left().empty();
     const Ranks cut_short = earliest_first(ranks_, [&](const RankResult& rank) {
       if (!is_silent(rank) || !rank.complaint) return false;
       return rank.complaint->time > failure_time(*victims_[0]) - kLeadSeconds ||
-             (silent_.size() == 1 && rank.complaint->later_words.empty());
+             (only_suspect && rank.complaint->later_words.empty());
     });
     const auto vague = std::ranges::find_if(
         victims_, [](auto* rank) { return rank->complaint && rank->complaint->vague; });

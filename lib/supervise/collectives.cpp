@@ -105,6 +105,18 @@ std::optional<Wait> find_wait(const std::vector<Seat>& members) {
   return wait;
 }
 
+// Ranks that have destroyed their groups no longer know of one that they never used. So a rank that
+// is missed may be waiting in a group that seems to have no other member.
+void add_lone_waits(const Groups& groups, std::vector<Wait>& waits) {
+  std::set<int> missed;
+  for (const Wait& wait : waits) missed.insert(wait.missing.begin(), wait.missing.end());
+  for (const auto& [name, members] : groups) {
+    const auto& [rank, group] = members.front();
+    if (members.size() == 1 && group->pending && missed.contains(rank))
+      waits.push_back({{group, &*group->pending, {rank}}});
+  }
+}
+
 std::optional<Disagreement> follow_waits(std::vector<Wait> waits) {
   std::set<int> waiting;
   for (const Wait& wait : waits) waiting.insert(wait.side.ranks.begin(), wait.side.ranks.end());
@@ -145,6 +157,7 @@ std::optional<Disagreement> match_collectives(const std::vector<RankCalls>& rank
     if (!found) found = find_mismatch(members);
     if (auto wait = find_wait(members)) waits.push_back(std::move(*wait));
   }
+  add_lone_waits(groups, waits);
   if (!found) found = follow_waits(std::move(waits));
   const auto unheard = [](const RankCalls& rank) { return rank.groups.empty(); };
   if (found && std::ranges::any_of(ranks, unheard)) found->clear = false;

@@ -42,6 +42,14 @@ std::optional<Complaint> weigh(Statements said, double now) {
   return complaint;
 }
 
+void add_last_calls(Whereabouts& found, std::vector<GroupCalls> last) {
+  const auto came_later = [&](const GroupCalls& group) {
+    const auto then = std::ranges::find(found.groups, group.name, &GroupCalls::name);
+    return then != found.groups.end() && then->entered < group.entered;
+  };
+  if (!last.empty() && std::ranges::none_of(last, came_later)) found = {.groups = std::move(last)};
+}
+
 // A shell passes its child's SIGKILL on as 137, and a DataLoader as an exception.
 bool was_killed_from_outside(const RankResult& rank) {
   const bool killed = rank.status == exit_status::of_signal(SIGKILL) ||

@@ -26,6 +26,10 @@ struct Statements {
 /// The one that may explain the rank's end, if any does.
 std::optional<Complaint> weigh(Statements said, double now);
 
+/// For a rank that fell. What it left as it exited has the last word, unless it was found short of
+/// a collective that it entered later: then it came too late.
+void add_last_calls(Whereabouts& found, std::vector<GroupCalls> last);
+
 /// Whether a SIGKILL that we did not send has ended the rank, or a process below it.
 bool was_killed_from_outside(const RankResult& rank);
 

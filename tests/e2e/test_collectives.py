@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import multinode
 import pytest
@@ -32,7 +33,8 @@ TRAIN = """
             if now == "stuck":
                 read_shard()
             if now != "skip":
-                dist.all_reduce(torch.ones(900 if now == "shape" else 8), group=tp if now == "group" else dp)
+                group = tp if now == "group" else dp
+                dist.all_reduce(torch.ones(900 if now == "shape" else 8), group=group)
         dist.barrier(group=dp)
     finally:
         dist.destroy_process_group()
@@ -70,6 +72,7 @@ def test_ctl_stacks_names_them_while_the_job_hangs(launch, fault):
     ask = ["ctl", "stacks", job.process.pid]
     wait_until(lambda: re.search(f"rank 1 {FINDINGS[fault]}", launch.run(*ask).out))
     assert job.err == ""
+    job.signal(signal.SIGTERM).wait(143)
 
 
 def test_a_hang_names_them_without_preload_or_py_spy(launch):
@@ -115,12 +118,15 @@ def test_ctl_slow_names_a_rank_that_is_a_fifth_slower(nodes):
     assert re.match(
         r"rank 1 on \S+ keeps the others waiting \d+ms in each", nodes.launch.run(*ask).out
     )
+    nodes.launch.run("ctl", "stop", jobs[0].process.pid)
+    assert [job.process.wait() for job in jobs] == [143, 143]
 
 
 def test_ctl_slow_finds_nothing_in_a_balanced_job(launch):
     job = launch.start("-n", 2, "--preload", launch.write(STEPS), 0)
     wait_until(lambda: "under way" in job.out)
     assert launch.run("ctl", "slow", job.process.pid).out.startswith("no rank stands out")
+    job.signal(signal.SIGTERM).wait(143)
 
 
 LOOK_AROUND = """

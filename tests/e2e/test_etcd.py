@@ -217,7 +217,7 @@ def test_a_stop_of_a_coordinator_that_is_alone_is_recorded(cluster, nodes):
     job = cluster.start(0, nnodes="2:3").wait_for("waiting for 1 more")
     nodes.launch.run("ctl", "stop", job.process.pid, prefix=cluster.hosts[0].enter)
     assert "not confirmed" not in job.wait(143).err
-    assert json.loads(cluster.key("state"))["exit_code"] == 143
+    assert json.loads(cluster.key("record"))["exit_code"] == 143
 
 
 def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):

@@ -7,7 +7,6 @@ modules that torch loads anyway. lib/hang/inspector.cpp is the other side.
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import collections
 import json
@@ -15,6 +14,7 @@ import math
 import os
 import signal
 import sys
+import threading
 import time
 import zlib
 from types import FrameType
@@ -111,12 +111,12 @@ def answer_calls(frames: list[FrameType], ended: bool) -> list[Json]:
     if entries and entries[0]["record_id"] == 0:
         unused = set(world.pg_names.values()) - set(recorded)
         groups += [progress(name, name, 0) for name in unused]
-    # Making groups is a collective too, which the recorder does not see. Destroying them all
-    # resets the count.
-    if world.group_count > 0 or not entries:
-        number = max(world.group_count, 1 if making else 0)
-        pending = {"number": number, "operation": making, "shape": ""} if making else None
-        groups.append(progress("", "", number, pending))
+    # Making groups is a collective too, which the recorder does not see. Destroying them all resets
+    # the count, and then only their names tell how many there were at least.
+    made = world.group_count or max((int(n) + 1 for n in recorded if n.isdecimal()), default=0)
+    number = max(made, 1 if making else 0)
+    pending = {"number": number, "operation": making, "shape": ""} if making else None
+    groups.append(progress("", "", number, pending))
     return groups
 
 
@@ -196,11 +196,9 @@ def answer_at_exit(pid: int) -> None:
         frames.append(trace.tb_frame)
         trace = trace.tb_next
     if frames and os.getpid() == pid:
-        answer_or_not("calls", answer_calls, frames, True)
+        answer_or_not("last-calls", answer_calls, frames, True)
 
 
-if __name__ == "__launch__":
-    import threading
-
-    _thread.start_new_thread(serve, (threading.main_thread().ident,))
+def start(start_thread: Any) -> None:
+    start_thread(serve, (threading.main_thread().ident,))
     atexit.register(answer_at_exit, os.getpid())

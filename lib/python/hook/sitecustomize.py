@@ -40,6 +40,8 @@ class _AwaitTorch:
     """A finder that finds nothing. It starts inspector.py when torch.distributed loads."""
 
     folder = os.path.dirname(__file__)
+    # Taken now, since gevent would replace it with one that runs in the main thread.
+    start_thread = staticmethod(__import__("_thread").start_new_thread)
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "torch.distributed":
@@ -52,7 +54,9 @@ class _AwaitTorch:
         try:
             with open(path, "rb") as source:
                 code = compile(source.read(), path, "exec")
-            exec(code, {"__name__": "__launch__", "__file__": path})
+            inspector: dict = {"__name__": "inspector", "__file__": path}  # type: ignore[type-arg]
+            exec(code, inspector)
+            inspector["start"](self.start_thread)
         except Exception:
             return  # training matters more than its collectives
 

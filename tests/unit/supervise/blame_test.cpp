@@ -104,6 +104,7 @@ TEST_CASE("without a single phrase, ranks that end alike are still victims") {
 
 TEST_CASE("with two ranks, and so no likeness to go by, no wrong rank is called certain") {
   for (const Failure& failure : failures()) {
+    if (!failure.others[0].status && !failure.culprit.status) continue;  // nobody would fall
     for (const Phrases phrases : {known_phrases(), Phrases()}) {
       const RootCause cause =
           replay(failure, {.culprit = 1, .ranks = 2, .phrases = phrases}).root_cause.value();

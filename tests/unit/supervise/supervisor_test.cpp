@@ -19,8 +19,9 @@ const Input kFailure = input::RankExited{Fate::kFailure};
 const Input kSuccess = input::RankExited{Fate::kSuccess};
 
 // Each action is one letter, in the order of the Action variant: Join, Begin starts, Cancel starts,
-// Alarm, Note, Look, Waiting, Signal, kill Trainers, Dismiss, Kill, Report, Forward, eXit.
-constexpr std::string_view kActions = "JBCANLWSTDKRFX";
+// Alarm, Note, Look, Question, Waiting, Signal, kill Trainers, Dismiss, Kill, Report, Forward,
+// eXit.
+constexpr std::string_view kActions = "JBCANLQWSTDKRFX";
 
 // A cell is the actions, and then the number of the next state if it changes. The states are:
 // 0 joining, 1 starting, 2 running, 3 failing (a victim has died), 4 stopping, 5 forcing,
@@ -53,7 +54,7 @@ const std::vector<Row> kTable{
   {input::Alarmed{Alarm::kSuspicion},                  "-   -    3    -    -    -    -    -    -  -   -   -"},
   {input::Alarmed{Alarm::kFailure},                    "-   -    3    -    -    -    -    -    -  -   -   -"},
   {input::Alarmed{Alarm::kStop},                       "-   -    S4   S4   -    -    -    -    -  -   -   -"},
-  {input::Alarmed{Alarm::kKill},                       "-   K8   K8   K8   K8   K8   K8   K8   -  -   -   -"},
+  {input::Alarmed{Alarm::kKill},                       "K8  K8   K8   K8   K8   K8   K8   K8   -  -   -   -"},
   {input::Judged{true, 1s},                            "-   -    -    -    -    -    -    -    -  10  -   -"},
   {input::Judged{false},                               "X11 -    -    -    -    -    -    -    -  X11 X11 -"},
   {input::Suspended{},                                 "-   -    -    -    -    -    -    -    -  -   -   -"},
@@ -62,9 +63,15 @@ const std::vector<Row> kTable{
 };
 // clang-format on
 
+// Questions have a timer of their own, which the tests of other waits do without.
+job::SupervisionSpec without_questions(job::SupervisionSpec spec) {
+  spec.inspect = false;
+  return spec;
+}
+
 // A supervisor on a fake clock.
 struct Rig {
-  explicit Rig(const job::SupervisionSpec& spec = {}) : supervisor(spec, now) {}
+  explicit Rig(const job::SupervisionSpec& spec = {}) : supervisor(without_questions(spec), now) {}
 
   std::string send(const Input& input) {
     std::string letters;
@@ -144,7 +151,8 @@ TEST_CASE("an alarm that comes before the ranks is kept for them") {
   }
   SECTION("a node that is cut off starts none") {
     rig.send(input::Alarmed{Alarm::kKill});
-    CHECK(rig.send(input::Arranged{}) == "K");
+    CHECK(rig.supervisor.state() == State::kKilling);
+    CHECK(rig.send(input::Arranged{}).empty());
   }
 }
 
