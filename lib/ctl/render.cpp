@@ -118,7 +118,10 @@ std::string stacks_text(const Gathered<hang::RankStack>& stacks) {
   const hang::Diagnosis diagnosis = hang::diagnose(stacks.items);
   const std::string sentence = stacks.items.empty() ? "no rank is running" : diagnosis.sentence;
   const std::string finding =
-      diagnosis.finding.empty() ? "" : "at this moment, " + diagnosis.finding + "\n";
+      diagnosis.finding.empty()
+          ? ""
+          : "at this moment, " +
+                replace_all(diagnosis.finding, "never entered", "had yet to enter") + "\n";
   return printable(sentence + "\n" + finding + silent_line(stacks.silent_hosts) +
                    hang::format_groups(diagnosis.groups, 40));
 }
@@ -151,7 +154,9 @@ std::string pace_text(const Gathered<hang::RankPace>& paces) {
   };
   std::string text;
   if (paces.items.size() < 2) {
-    text = "cannot tell: it takes two ranks that use torch.distributed, and --inspect auto\n";
+    text =
+        "cannot tell: fewer than two ranks answered. They must use torch.distributed, under "
+        "--inspect auto;\nbehind a shell script, add --hang-timeout\n";
   } else if (!pace.step_seconds) {
     text = "cannot tell: the ranks' flight recorders do not show three like steps yet\n";
   } else if (pace.stragglers.empty()) {

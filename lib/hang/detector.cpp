@@ -26,9 +26,15 @@ supervise::Interruption describe_hang(const supervise::Due& due,
   }
   const std::string silence =
       sformat("no {} for {}", due.rank ? "heartbeat" : "output", format_duration(due.allowance));
-  why.message = why.rank ? sformat("rank {} on {} hangs: {}", *why.rank, why.host, silence)
-                         : sformat("the job hangs: {}, and no single rank stands out", silence);
-  why.certain = diagnosis.certain && silent_hosts.empty();
+  why.certain =
+      silent_hosts.empty() && (diagnosis.odd_rank ? diagnosis.certain : due.rank.has_value());
+  if (!why.rank) {
+    why.message = sformat("the job hangs: {}, and no single rank stands out", silence);
+  } else if (why.certain) {
+    why.message = sformat("rank {} on {} hangs: {}", *why.rank, why.host, silence);
+  } else {
+    why.message = sformat("rank {} on {} likely hangs: {}", *why.rank, why.host, silence);
+  }
   why.collective = diagnosis.collective;
   if (!diagnosis.finding.empty()) why.detail = diagnosis.finding + "\n";
   why.detail += diagnosis.sentence + "\n";

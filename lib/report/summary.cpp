@@ -24,10 +24,11 @@ std::string others_line(const supervise::Verdict& verdict) {
   std::map<std::string_view, std::vector<int>> groups;
   for (const auto& rank : verdict.ranks) {
     if (rank.rank != verdict.root_cause->rank)
-      groups[outcome_of(rank, verdict)].push_back(rank.rank);
+      groups[rank.fell_with_others ? "alike" : outcome_of(rank, verdict)].push_back(rank.rank);
   }
   std::vector<std::string> parts;
   for (const auto& [word, phrase] : {std::pair{"victim", "lost a peer"},
+                                     {"alike", "failed alike"},
                                      {"failed", "also failed"},
                                      {"stopped", "stopped by launch"},
                                      {"stuck", "could not be killed"},

@@ -134,6 +134,9 @@ Ranks narrow_by_stacks(const Ranks& silent) {
   return silent;
 }
 
+// Sorts the ranks into three kinds: culprits fell for a reason that may be their own, victims fell
+// for want of a peer, and the silent ran until they were stopped. A cause is certain in two cases
+// alone: a culprit's error is plainly its own, or the collectives leave no other reading.
 class Inquiry {
  public:
   explicit Inquiry(const std::vector<RankResult>& ranks)
@@ -208,10 +211,8 @@ class Inquiry {
     if (!left.empty() && left[0]->ended_at < found.time && first.complaint &&
         first.complaint->message.starts_with("torch.distributed."))
       return inferred(by_absence(left, first), first);
-    // It is the cause for certain only if it fell first, and every other rank says that it lost
-    // one.
-    found.cause.certain = alike_.empty() && victims_.size() + 1 == ranks_.size() &&
-                          (victims_.empty() || found.time < failure_time(*victims_[0]));
+    // gloo, for one, aborts the rank that receives a tensor of the wrong size, and not its sender.
+    found.cause.certain = ranks_.size() == 1;
     return found;
   }
 
@@ -221,7 +222,7 @@ class Inquiry {
     if (auto spoke = by_own_words()) return *spoke;
     const Ranks left = those_that_left();
     const auto odds = compare_collectives();
-    if (odds && (odds->mismatch || left.empty()))
+    if (odds && (odds->mismatch || (left.empty() && !names_a_victim(*odds))))
       return inferred(by_collectives(*odds, victim), victim);
     return inferred(by_absence(left, victim), victim);
   }
@@ -242,6 +243,13 @@ class Inquiry {
     if (!cut_short.empty()) found.exit_code = 1;
     found.cause.certain = found.firsthand = false;
     return found;
+  }
+
+  // One that fell while another stayed silent was waiting too, in a way that is not recorded.
+  bool names_a_victim(const Disagreement& odds) const {
+    return !silent_.empty() && std::ranges::any_of(victims_, [&](const RankResult* rank) {
+      return rank->rank == odds.ranks.at(0) && rank->whereabouts.place.empty();
+    });
   }
 
   static std::span<const GroupCalls> calls_of(const RankResult& rank) {
@@ -292,10 +300,13 @@ class Inquiry {
   Blame by_absence(const Ranks& left, const RankResult& victim) const {
     const Ranks suspects = left.empty() ? narrow_by_stacks(silent_) : left;
     if (suspects.size() == 1) {
-      return suspect(*suspects[0],
-                     left.empty() ? "is the likely cause: the others lost it, and it gave no reason"
-                                  : "is the likely cause: it exited 0 while others needed it",
-                     victim);
+      const char* others = fate_of(victim) == Fate::kVictim ? "lost it" : "failed alike";
+      return suspect(
+          *suspects[0],
+          left.empty()
+              ? sformat("is the likely cause: the others {}, and it gave no reason", others)
+              : "is the likely cause: it exited 0 while others needed it",
+          victim);
     }
     std::vector<int> numbers;
     for (const auto* rank : suspects) numbers.push_back(rank->rank);

@@ -27,6 +27,7 @@ struct Side {
 
 std::string name_of(const Side& side) {
   const auto& [number, operation, shape] = *side.call;
+  // Making groups counts as a group of its own, in which init_process_group is the first call.
   if (side.group->label.empty())
     return number <= 1 ? operation : sformat("{} {}", operation, number - 1);
   return sformat("{} {} of group {}", operation, number, side.group->label);
@@ -159,8 +160,14 @@ std::optional<Disagreement> match_collectives(const std::vector<RankCalls>& rank
   }
   add_lone_waits(groups, waits);
   if (!found) found = follow_waits(std::move(waits));
-  const auto unheard = [](const RankCalls& rank) { return rank.groups.empty(); };
-  if (found && std::ranges::any_of(ranks, unheard)) found->clear = false;
+  if (!found || !found->clear) return found;
+  // Sends and receives are not recorded, so the rank may wait for one that is not accounted for.
+  const auto accounted_for = [&](const RankCalls& rank) {
+    if (found->mismatch || rank.rank == found->ranks[0]) return !rank.groups.empty();
+    return std::ranges::any_of(rank.groups,
+                               [](const auto& group) { return group.pending.has_value(); });
+  };
+  found->clear = std::ranges::all_of(ranks, accounted_for);
   return found;
 }
 

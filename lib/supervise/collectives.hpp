@@ -21,7 +21,7 @@ struct Disagreement {
   std::string words;
   Collective collective;
   bool mismatch = false;  ///< they called something else, rather than nothing
-  bool clear = false;     ///< every rank was heard, and one alone is at odds with the rest
+  bool clear = false;     ///< one alone is at odds, and all the others are accounted for
 };
 
 /// Finds the first collective that ranks called differently, or else follows the waits of ranks

@@ -146,10 +146,14 @@ class Reader {
     const std::string& error = lines_[at].text;
     if (error.starts_with("torch.distributed.Dist")) return true;
     if (!error.starts_with("RuntimeError")) return false;
+    // backward raises the model's own errors too. A backend's begin with its place in the source.
+    const bool from_backend =
+        error.starts_with("RuntimeError: [") || says(error, Sense::kLibrary, phrases_);
     while (at > 0 && is_in_traceback(lines_[at - 1])) {
       const PrintedLine& line = lines_[--at];
       if (line.kind == Kind::kFrame && contains(line.text, ".py"))
-        return is_where_ranks_wait(line.text);
+        return is_where_ranks_wait(line.text) &&
+               (contains(line.text, "torch/distributed/") || from_backend);
     }
     return false;
   }

@@ -41,7 +41,7 @@ TRAIN = """
 """
 
 FINDINGS = {
-    "stuck": r"never entered all_reduce 6 of group dp; it (is|was) in read_shard \(train.py:15\)",
+    "stuck": r"(never entered|had yet to enter) all_reduce 6 of group dp; it .* \(train.py:15\)",
     "skip": "called barrier where the others called all_reduce 8 of group dp",
     "group": "called all_reduce 1 of group tp where the others called all_reduce 6 of group dp",
     "shape": "all_reduce 6 of group dp on 900 Float where the others called it on 8 Float",

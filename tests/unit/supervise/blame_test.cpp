@@ -121,6 +121,23 @@ TEST_CASE("an error that is plainly their own makes no suspect of a slower rank"
   CHECK((cause.rank != 2 && cause.reason == Reason::kException && cause.remark.empty()));
 }
 
+TEST_CASE("the model's own error in backward is no lost peer, however many ranks raise it") {
+  const Part own{
+      "Traceback (most recent call last):\n  File \"torch/autograd/graph.py\", line 1, in f\n"
+      "RuntimeError: element 0 of tensors does not require grad\n",
+      1};
+  const RootCause cause =
+      replay({.culprit = {"step 3\n", std::nullopt}, .others = {own}}, {}).root_cause.value();
+  CHECK((cause.rank != 2 && contains(cause.headline, "does not require grad")));
+}
+
+TEST_CASE("an abort is never a certain cause, since a peer's wrong tensor can bring it on") {
+  const Part lost = raising("RuntimeError: [gloo/pair.cc:1] Connection closed by peer");
+  const Part aborted{"  what():  [enforce fail at pair.cc:4] op.preamble.length <= op.nbytes\n",
+                     134, 9};
+  CHECK(!replay({.culprit = aborted, .others = {lost}}, {}).root_cause->certain);
+}
+
 TEST_CASE("ranks that all end alike are not one rank's fault") {
   const Part same = raising("KeyError: 'lr' on rank @");
   CHECK(contains(join(report::summary(replay({.culprit = same, .others = {same}}, {})), "\n"),

@@ -68,3 +68,8 @@ TEST_CASE("of two that differ neither is named, and a rank that was not heard le
   CHECK((tie.ranks.empty() && !tie.clear && contains(tie.words, "barrier")));
   CHECK(!match({{waiting("dp", 7)}, {past("dp", 6)}, {}})->clear);
 }
+
+TEST_CASE("a missing rank may be waiting to receive from one that waits in no collective") {
+  const auto found = match({{past("a", 5)}, {past("a", 5)}, {waiting("b", 6)}, {past("b", 5)}});
+  CHECK((found->ranks == std::vector{3} && !found->clear));
+}
