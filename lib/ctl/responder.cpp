@@ -70,7 +70,7 @@ void Responder::gather(const Question& question, Duration limit,
   const std::string packed = rpc::pack(question);
   subject_.ask_others(packed, limit, take);
   answer(packed,
-         [take](std::string body) { take({{.host = os::host_name(), .body = std::move(body)}}); });
+         [take](const std::string& body) { take({{.host = os::host_name(), .body = body}}); });
 }
 
 void Responder::answer_for_job(const std::string& question, const Reply& reply) {

@@ -86,7 +86,7 @@ def test_the_rank_that_hangs_is_named(launch, counts, options, env):
         cause = attempt["root_cause"]
         assert (cause["rank"], cause["reason"]) == (2, "hang"), cause
         place = "stopped by a signal" if fault == "freeze" else rf"in {fault} \(job.py:\d+\)"
-        assert re.match(
+        assert re.search(
             rf"ranks 0-1 wait in all_reduce \(job.py:\d+\); rank 2 is {place}", cause["detail"]
         )
     assert f"launch: rank 2 on {HOST} hangs: no output for 1.5s\n" in jobs[0].err

@@ -143,7 +143,9 @@ def test_in_a_pty_shell_what_is_typed_runs_alone_and_a_new_step_does_not(slurm, 
     shell.type("echo $((6 * 7))\n").wait_for("42")
     shell.type(f"launch --nproc-per-node=3 {show}\n").wait_for("world of 3.", 3)
     shell.type(f"launch {show}\n").wait_for("world of 1.")
-    shell.type(f"srun --overlap -N2 -n4 timeout 1h launch {show}\n").wait_for("world of 4.", 4)
+    shell.type(f"srun --overlap -N2 -n4 timeout 1h launch {show}; echo $((7 * 11)) left\n")
+    # Until srun has gone, it takes what is typed.
+    shell.wait_for("world of 4.", 4).wait_for("77 left")
     shell.type("exit\n").wait(0)
 
 
