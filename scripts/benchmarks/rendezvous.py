@@ -56,7 +56,7 @@ def recover(backend: str, victim: int, fault: str) -> float:
             for node in nodes:
                 started(node, len(nodes))
         pid = nodes[victim].pid
-        pids = [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+        pids = [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()), pid]
         start = time.time()
         if fault == "killed":
             for number in signal.SIGSTOP, signal.SIGKILL:

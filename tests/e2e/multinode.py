@@ -99,7 +99,8 @@ class Nodes:
 def signal_node(job, *numbers):
     """Sends each signal to every process of the launcher."""
     with open(f"/proc/{job.pid}/task/{job.pid}/children") as children:
-        pids = [job.pid, *map(int, children.read().split())]
+        # The keeper first: stopped, it would be woken and sent SIGHUP by its parent's death.
+        pids = [*map(int, children.read().split()), job.pid]
     for number in numbers:
         for pid in pids:
             os.kill(pid, number)
