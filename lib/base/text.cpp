@@ -22,6 +22,15 @@ std::size_t count_characters(std::string_view text) {
   return std::count_if(text.begin(), text.end(), Utf8::is_lead);
 }
 
+std::string_view first_characters(std::string_view text, std::size_t count) {
+  std::size_t end = 0;
+  for (; count > 0 && end < text.size(); --count) {
+    do ++end;
+    while (end < text.size() && Utf8::is_trail(text[end]));
+  }
+  return text.substr(0, end);
+}
+
 // Edit distance where swapping two neighbours counts once, as it is one slip of the hand.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::vector<std::size_t>> cost(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
@@ -177,12 +186,39 @@ std::string printable(std::string_view bytes) {
 
 std::string shorten(std::string_view text, std::size_t width) {
   if (count_characters(text) <= width) return std::string(text);
-  std::size_t end = 0;
-  for (std::size_t kept = 3; kept < width; ++kept) {
-    do ++end;
-    while (end < text.size() && Utf8::is_trail(text[end]));
+  return std::string(first_characters(text, std::max<std::size_t>(width, 3) - 3)) + "...";
+}
+
+std::string wrap(std::string_view text, std::size_t indent) {
+  const std::size_t width = 79 - indent;
+  std::string lines;
+  while (first_characters(text, width).size() < text.size()) {
+    const std::size_t space = first_characters(text, width + 1).rfind(' ');
+    const bool at_space = space != std::string_view::npos;
+    const std::string_view line = at_space ? text.substr(0, space) : first_characters(text, width);
+    lines.append(line).append("\n").append(indent, ' ');
+    text.remove_prefix(line.size() + (at_space ? 1 : 0));
   }
-  return std::string(text.substr(0, end)) + "...";
+  return lines.append(text).append("\n");
+}
+
+std::string escape_markup(std::string_view text) {
+  std::string markup = replace_all(printable(text), "&", "&amp;");
+  for (const auto& [plain, entity] : {std::pair{"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}})
+    markup = replace_all(markup, plain, entity);
+  return markup;
+}
+
+std::string quote_words(const std::vector<std::string>& words) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("%+,-./:=@_").find(c) != std::string_view::npos;
+  };
+  std::vector<std::string> quoted;
+  for (const auto& word : words) {
+    const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
+    quoted.push_back(plain ? word : "'" + replace_all(word, "'", R"('\'')") + "'");
+  }
+  return join(quoted, " ");
 }
 
 std::string substitute(

@@ -51,6 +51,16 @@ std::string printable(std::string_view bytes);
 /// At most `width` characters of UTF-8 text, ending in "..." when cut.
 std::string shorten(std::string_view text, std::size_t width);
 
+/// Breaks one line of UTF-8 text to fit 80 columns, and ends it. It is taken to start at column
+/// `indent`, and the further lines are indented that far.
+std::string wrap(std::string_view text, std::size_t indent);
+
+/// `printable` text, as it may stand in XML or HTML, between tags or double quotes.
+std::string escape_markup(std::string_view text);
+
+/// The words as one would type them to a shell.
+std::string quote_words(const std::vector<std::string>& words);
+
 /// Python's string.Template.safe_substitute: `$name` and `${name}` expand where `value_of` knows
 /// them, `$$` is `$`, and all else stays.
 std::string substitute(std::string_view text,

@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <ctime>
 #include <utility>
 
 #include "base/format.hpp"
@@ -40,6 +41,14 @@ std::string format_duration(Duration duration) {
 
 double wall_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+std::string format_date(double time, const char* pattern, Zone zone) {
+  const auto seconds = static_cast<std::time_t>(time);
+  std::tm parts{};
+  zone == Zone::kUtc ? ::gmtime_r(&seconds, &parts) : ::localtime_r(&seconds, &parts);
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), pattern, &parts)};
 }
 
 }  // namespace launch

@@ -32,4 +32,9 @@ constexpr Duration from_seconds(double seconds) {
 /// Seconds since the epoch, for times that are shown or compared between hosts.
 double wall_time();
 
+enum class Zone { kLocal, kUtc };
+
+/// Such a time for people, by one of strftime's patterns.
+std::string format_date(double time, const char* pattern = "%F %T", Zone zone = Zone::kLocal);
+
 }  // namespace launch

@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "base/error.hpp"
+#include "base/path.hpp"
 #include "base/text.hpp"
 
 namespace launch::os {
@@ -37,9 +38,9 @@ std::string draft_path(const std::string& target) {
   return sformat("{}/.launch-{}.tmp", parent_path(target), ::getpid());
 }
 
-Fd open_draft(const std::string& path) {
+Fd open_draft(const std::string& path, unsigned mode = 0666) {
   ::unlink(path.c_str());
-  return Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  return Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit)
   return bytes;
 }
 
-void replace_file(const std::string& path, std::string_view bytes) {
+void replace_file(const std::string& path, std::string_view bytes, unsigned mode) {
   int error = 0;
   if (is_stream(path)) {
     const Fd stream = open_file(path, O_WRONLY | O_APPEND);
@@ -63,12 +64,22 @@ void replace_file(const std::string& path, std::string_view bytes) {
   } else {
     const std::string target = follow_links(path);
     const std::string draft = draft_path(target);
-    const Fd file = open_draft(draft);
+    const Fd file = open_draft(draft, mode);
     error = file ? write_all(file.get(), bytes) : errno;
     if (error == 0 && ::rename(draft.c_str(), target.c_str()) != 0) error = errno;
     if (error != 0) ::unlink(draft.c_str());
   }
   if (error != 0) throw system_failure("write " + path, error);
+}
+
+int replace_link(const std::string& path, const std::string& target) {
+  struct stat info{};
+  if (::lstat(path.c_str(), &info) == 0 && !S_ISLNK(info.st_mode)) return EEXIST;
+  const std::string draft = sformat("{}/.{}.tmp", parent_path(path), file_name(target));
+  if (::symlink(target.c_str(), draft.c_str()) != 0) return errno;
+  const int error = ::rename(draft.c_str(), path.c_str()) == 0 ? 0 : errno;
+  if (error != 0) ::unlink(draft.c_str());
+  return error;
 }
 
 int check_replaceable(const std::string& path) {

@@ -17,7 +17,11 @@ std::optional<std::string> read_file(const std::string& path, std::size_t limit 
 
 /// Readers see the old content or all of the new. Devices and pipes are simply written to.
 /// Throws Error.
-void replace_file(const std::string& path, std::string_view bytes);
+void replace_file(const std::string& path, std::string_view bytes, unsigned mode = 0666);
+
+/// Likewise makes `path` a symbolic link, unless something else than a link is there. Returns 0 or
+/// an errno.
+int replace_link(const std::string& path, const std::string& target);
 
 /// 0 if `replace_file` can be expected to work, else an errno.
 int check_replaceable(const std::string& path);

@@ -92,7 +92,25 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
       .session = static_cast<pid_t>(field(6)),
       .cpu_seconds = static_cast<double>(field(14) + field(15) + field(16) + field(17)) /
                      static_cast<double>(::sysconf(_SC_CLK_TCK)),
-      .resident_bytes = static_cast<std::uint64_t>(field(24) * ::sysconf(_SC_PAGESIZE))};
+      .resident_bytes = static_cast<std::uint64_t>(field(24) * ::sysconf(_SC_PAGESIZE)),
+      .start_ticks = field(22)};
+}
+
+ProcessInfo usage_of_tree(pid_t pid) {
+  ProcessInfo total = process_info(pid).value_or(ProcessInfo());
+  for (const pid_t descendant : descendants_of(pid)) {
+    const auto info = process_info(descendant).value_or(ProcessInfo());
+    total.cpu_seconds += info.cpu_seconds;
+    total.resident_bytes = std::max(total.resident_bytes, info.resident_bytes);
+  }
+  return total;
+}
+
+std::string pid_space() {
+  const auto boot = read_file("/proc/sys/kernel/random/boot_id");
+  std::error_code error;
+  const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error);
+  return boot && !error && procfs_usable() ? sformat("{} {}", trim(*boot), space) : "";
 }
 
 std::vector<pid_t> children_of(pid_t pid) {

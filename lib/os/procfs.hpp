@@ -19,12 +19,21 @@ struct ProcessInfo {
   pid_t session = 0;
   double cpu_seconds = 0;
   std::uint64_t resident_bytes = 0;
+  std::int64_t start_ticks = 0;  ///< since the machine started; tells it from others of its pid
 };
 
 /// Whether /proc is mounted, and numbers processes as we do.
 bool procfs_usable();
 
 std::optional<ProcessInfo> process_info(pid_t pid);
+
+/// CPU time is that of the process with all its descendants. Memory is that of the largest among
+/// them, since forked workers share most of theirs.
+ProcessInfo usage_of_tree(pid_t pid);
+
+/// Names this boot of this machine, and our pid namespace. Where two processes get the same name,
+/// a pid means the same to both. Empty if unknown.
+std::string pid_space();
 
 /// Zombies too.
 std::vector<pid_t> children_of(pid_t pid);
