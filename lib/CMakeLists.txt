@@ -25,6 +25,6 @@ function(launch_embed target name file)
 endfunction()
 
 foreach(folder base os job cli topology plan supervise output store net rpc payload cluster preload
-        hang ctl report agent)
+        hang report history ctl agent)
   add_subdirectory(${folder})
 endforeach()

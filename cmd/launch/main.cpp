@@ -8,6 +8,7 @@
 #include "cli/ctl_arguments.hpp"
 #include "cli/parse.hpp"
 #include "ctl/ctl.hpp"
+#include "history/commands.hpp"
 #include "job/spec_json.hpp"
 #include "os/fd.hpp"
 #include "os/files.hpp"
@@ -37,7 +38,9 @@ int run(const std::vector<std::string>& args) {
   if (!args.empty() && args[0] == "ctl") {
     const auto parsed = cli::parse_ctl({args.begin() + 1, args.end()});
     if (const auto* help = std::get_if<std::string>(&parsed)) return print(*help);
-    return ctl::run_ctl(std::get<job::CtlRequest>(parsed));
+    const auto& request = std::get<job::CtlRequest>(parsed);
+    return request.is_about_records() ? print(history::answer(request, os::current_environment()))
+                                      : ctl::run_ctl(request);
   }
   const Environment env = os::current_environment();
   const cli::Invocation invocation = cli::parse(args, env, read_job_file, find_standing(env));

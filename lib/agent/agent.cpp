@@ -9,6 +9,7 @@
 #include "agent/torchrun_services.hpp"
 #include "base/log.hpp"
 #include "ctl/responder.hpp"
+#include "job/shown.hpp"
 #include "supervise/judge.hpp"
 #include "supervise/signals.hpp"
 #include "topology/cgroup.hpp"
@@ -30,12 +31,14 @@ std::uint64_t free_memory() {
   return topology::Memory(topology::cgroup_folders("memory")).available();
 }
 
-class Agent final : public ctl::Subject {
+class Agent final : public ctl::Subject, public history::Subject {
  public:
-  Agent(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Reporter& reporter)
+  Agent(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Reporter& reporter,
+        history::Messages& messages)
       : setup_(setup),
         lifeline_(lifeline),
         run_folder_(run_folder),
+        reporter_(reporter),
         gate_(loop_, lifeline, setup.spec.supervision.scheduler_signals_ranks,
               [this](int signal) { on_signal(signal); }),
         relay_(loop_, setup.spec.output, setup.rank_count(),
@@ -45,13 +48,15 @@ class Agent final : public ctl::Subject {
                             "stopped: the output has no reader"},
                            SIGTERM);
                }),
-        ending_(loop_, relay_, reporter),
+        recorder_(loop_, setup.spec, setup.env, messages, *this),
+        ending_(loop_, relay_, reporter, recorder_),
         stacks_(
             loop_, reaper_, [this] { return live_ranks(); }, setup.env, setup.command.path,
             setup.spec.supervision.inspect),
         hangs_(
             loop_, setup.spec.supervision, [this] { return live_ranks(); }, stacks_, responder_,
-            [this](Interruption why) { interrupt(std::move(why), SIGTERM); }) {
+            [this](Interruption why) { interrupt(std::move(why), SIGTERM); },
+            [this] { groups_.front().group.on_first_heartbeat(); }) {
     auto payloads = std::make_shared<payload::Payloads>(run_folder.path(),
                                                         setup.spec.payloads.via_file, free_memory);
     groups_.emplace_back(ProcessRunner::Surroundings{loop_, reaper_, relay_, gate_, stacks_,
@@ -60,6 +65,7 @@ class Agent final : public ctl::Subject {
                            responder_.answer(question, reply);
                          });
     reporter.follow(events_);
+    recorder_.follow(events_);
     hangs_.follow(events_);
     services_.follow(events_);
     follow_events();
@@ -89,7 +95,8 @@ class Agent final : public ctl::Subject {
             phase_,
             static_cast<int>(live_ranks().size()),
             membership.attempt,
-            Clock::now() - born_};
+            Clock::now() - born_,
+            job::name_of(setup_.spec)};
   }
 
   std::vector<hang::LiveRank> live_ranks() const override {
@@ -109,7 +116,24 @@ class Agent final : public ctl::Subject {
     for (auto& local : groups_) local.group.interrupt(why, signal);
   }
 
+  // For the record.
+
+  history::Start start() const override { return {reporter_.started(), reporter_.started_at()}; }
+  report::Outcome outcome() const override { return reporter_.outcome(); }
+  bool meets_others() const override { return cluster::spans_nodes(setup_.spec.rendezvous); }
+  std::optional<std::string> folder_in_log_dir() const override {
+    return groups_.front().runner.folder_in_log_dir();
+  }
+  void ask_memory(OnMemory done) override { responder_.ask_memory(std::move(done)); }
+
  private:
+  ctl::Vitals vitals() {
+    ctl::Vitals now{phase_, groups_.front().group.membership().attempt, reporter_.restarts()};
+    if (phase_ == supervise::Phase::kRunning)
+      now.since_progress = hangs_.silence().value_or(Clock::now() - ranks_started_);
+    return now;
+  }
+
   void follow_events() {
     events_.subscribe([this](const Event& event) {
       if (const auto line = report::console_line(event, setup_.spec)) log::say_line(*line);
@@ -117,6 +141,7 @@ class Agent final : public ctl::Subject {
     events_.on<fact::PhaseChanged>(
         [this](const auto& changed, const Event&) { phase_ = changed.phase; });
     events_.on<fact::AllRanksStarted>([this](const auto& started, const Event& event) {
+      ranks_started_ = event.moment;
       if (parent_) parent_->tell_started(event.attempt, started.pids);
     });
     events_.on<fact::Interrupted>([this](const auto& interrupted, const Event&) {
@@ -143,7 +168,7 @@ class Agent final : public ctl::Subject {
       for (auto& local : groups_) local.runner.note_timer(pid, scope);
     });
     if (services_.timers) variables_["TORCHELASTIC_TIMER_FILE"] = services_.timers->path();
-    services_.open_liveness(loop_, setup_, [this] { return name_of(phase_); });
+    services_.open_liveness(loop_, setup_, [this] { return vitals(); });
     // A short job does not pay for the thread.
     upkeep_.start(1s, [this] { run_folder_.start_upkeep(); });
     for (auto& local : groups_) local.group.begin();
@@ -196,6 +221,7 @@ class Agent final : public ctl::Subject {
   const Setup& setup_;
   Lifeline& lifeline_;
   os::RunFolder& run_folder_;
+  const Reporter& reporter_;
   const TimePoint born_ = Clock::now();
   os::Loop loop_;
   os::Reaper reaper_;
@@ -206,6 +232,7 @@ class Agent final : public ctl::Subject {
   supervise::EventStream events_;
 
   // Those that follow the events.
+  history::Recorder recorder_;
   Ending ending_;
   hang::StackCollector stacks_;
   ctl::Responder responder_{loop_, *this, hangs_};
@@ -213,6 +240,7 @@ class Agent final : public ctl::Subject {
   TorchrunServices services_;
   std::optional<ParentLink> parent_;
   supervise::Phase phase_ = supervise::Phase::kStarting;
+  TimePoint ranks_started_;
 
   std::list<LocalGroup> groups_;
   std::size_t groups_left_ = 0;  ///< have said farewell to the other nodes
@@ -220,11 +248,11 @@ class Agent final : public ctl::Subject {
 
 }  // namespace
 
-int keep_job(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder,
-             Reporter& reporter) {
+int keep_job(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Reporter& reporter,
+             history::Messages& messages) {
   os::become_subreaper();
   os::reserve_descriptors(static_cast<int>(descriptors_needed(setup)) - 1);
-  return Agent(setup, lifeline, run_folder, reporter).run();
+  return Agent(setup, lifeline, run_folder, reporter, messages).run();
 }
 
 }  // namespace launch::agent

@@ -2,21 +2,23 @@
 //
 // run.cpp is the way in: `make_setup` checks the job, and `guard` forks the keeper, in which the
 // agent runs. The agent has a list of `Group`s, hands them the launcher's signals, and lets the
-// console, the `Reporter`, the hang detector and the `ParentLink` follow their events. A group
-// reaches its processes through a `Runner`. The real one, `ProcessRunner`, has a `ReadinessCheck`
-// and then an `Attempt` for each try, whose `Leftovers` are found and ended when it is over. Once
-// every group has ended, the `Ending` writes the summary and the reports.
+// console, the `Reporter`, the `Recorder`, the hang detector and the `ParentLink` follow their
+// events. A group reaches its processes through a `Runner`. The real one, `ProcessRunner`, has a
+// `ReadinessCheck` and then an `Attempt` for each try, whose `Leftovers` are found and ended when
+// it is over. Once every group has ended, the `Ending` writes the summary and the reports.
 #pragma once
 
 #include "agent/guard.hpp"
 #include "agent/reporter.hpp"
 #include "agent/setup.hpp"
+#include "history/messages.hpp"
 #include "os/run_folder.hpp"
 
 namespace launch::agent {
 
 /// Runs the job to its end, in the keeper, and returns the exit status.
 /// Throws Error only before anything has started.
-int keep_job(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Reporter& reporter);
+int keep_job(const Setup& setup, Lifeline& lifeline, os::RunFolder& run_folder, Reporter& reporter,
+             history::Messages& messages);
 
 }  // namespace launch::agent

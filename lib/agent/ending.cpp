@@ -20,6 +20,7 @@ void Ending::publish(bool speaks_for_job, std::optional<TimePoint> deadline) {
   const std::string annotation = reporter_.announce(speaks_for_job);
   if (!annotation.empty()) relay_.announce(output::kStdout, annotation);
   send_reports();
+  points_to_record_ = speaks_for_job && !reporter_.restarts().empty();
   if (supervise::was_told_to_end(reporter_.verdict())) hurry();
   if (!deadline) return;
   if (*deadline <= Clock::now()) return hurry();
@@ -31,10 +32,15 @@ void Ending::publish(bool speaks_for_job, std::optional<TimePoint> deadline) {
 void Ending::flush() {
   flushing_ = true;
   if (unwritten_ > 0) return watch_reports();
-  relay_.flush(hurried_ ? std::optional(kPatience) : std::nullopt, [this] {
-    if (unwritten_ > 0) return;  // a late signal has changed the reports
-    over_ = true;
-    loop_.stop();
+  recorder_.when_written([this] {
+    const auto command = recorder_.command_to_show();
+    if (std::exchange(points_to_record_, false) && command && status_ == 0)
+      log::say("for the timeline: {}", *command);
+    relay_.flush(hurried_ ? std::optional(kPatience) : std::nullopt, [this] {
+      if (unwritten_ > 0 || recorder_.awaited()) return;  // a late signal has changed the outcome
+      over_ = true;
+      loop_.stop();
+    });
   });
 }
 
@@ -42,6 +48,7 @@ void Ending::interrupt(const supervise::Interruption& why) {
   if (status_ == 0) {
     reporter_.overrule(why);
     send_reports();
+    if (flushing_ && hurried_) flush();
   }
   hurry();
 }
@@ -65,6 +72,7 @@ void Ending::send_reports() {
       files.push_back(std::move(report));
     }
   }
+  recorder_.conclude(reporter_.verdict());
   if (files.empty()) return;
   ++unwritten_;
   worker_.run([files = std::move(files)] { return write_reports(files); },

@@ -2,17 +2,18 @@
 
 #include "agent/reporter.hpp"
 #include "base/error.hpp"
+#include "history/recorder.hpp"
 #include "os/worker.hpp"
 #include "output/relay.hpp"
 
 namespace launch::agent {
 
-/// The job's last steps, once no process is left: the summary, the reports, and the wait for the
-/// reader of the output. It stops the loop when they are done.
+/// The job's last steps, once no process is left: the summary, the reports, the record, and the
+/// wait for the reader of the output. It stops the loop when they are done.
 class Ending {
  public:
-  Ending(os::Loop& loop, output::Relay& relay, Reporter& reporter)
-      : loop_(loop), relay_(relay), reporter_(reporter) {}
+  Ending(os::Loop& loop, output::Relay& relay, Reporter& reporter, history::Recorder& recorder)
+      : loop_(loop), relay_(relay), reporter_(reporter), recorder_(recorder) {}
 
   /// Someone waits for the job to be gone, so a reader or a disk that takes nothing is given up.
   void hurry();
@@ -37,11 +38,13 @@ class Ending {
   os::Loop& loop_;
   output::Relay& relay_;
   Reporter& reporter_;
+  history::Recorder& recorder_;
   os::Worker worker_{loop_};
   os::Timer patience_{loop_};
   os::Timer time_limit_{loop_};
   int unwritten_ = 0;  ///< sets of reports that the worker has
   int status_ = 0;
+  bool points_to_record_ = false;  ///< once it is known to be written
   bool hurried_ = false;
   bool flushing_ = false;
   bool over_ = false;

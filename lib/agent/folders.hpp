@@ -38,6 +38,11 @@ class AttemptFolders {
   /// /dev/null where there are no logs.
   const std::string& log_folder() const { return log_folder_; }
 
+  /// The job's folder under --log-dir, once its first attempt has one.
+  std::optional<std::string> folder_in_log_dir() const {
+    return setup_.spec.output.log_dir ? job_folder_ : std::nullopt;
+  }
+
   /// Empty unless it outlives the job.
   std::string lasting_folder(int local_rank) const;
 

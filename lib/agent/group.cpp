@@ -65,7 +65,13 @@ void Group::set_suspended(bool suspended) {
 }
 
 void Group::on_ranks_met() {
+  if (supervisor_.has_attempt() && !std::exchange(ranks_met_, true))
+    publish(fact::UnderWay{fact::UnderWay::Sign::kMetAtStore});
   dispatch(input::RanksMet{});
+}
+
+void Group::on_first_heartbeat() {
+  publish(fact::UnderWay{fact::UnderWay::Sign::kHeartbeat});
 }
 
 // From the runner.
@@ -196,6 +202,7 @@ void Group::wake() {
 
 void Group::publish(supervise::Fact fact, std::optional<int> rank) const {
   with_.events.publish({.time = with_.time.wall_time(),
+                        .moment = with_.time.now(),
                         .host = with_.host,
                         .group = with_.spec.role,
                         .attempt = membership_.attempt,
@@ -221,8 +228,9 @@ void Group::perform(const action::Join& /*join*/) {
 
 void Group::perform(const action::StartRanks& /*start*/) {
   held_signals_.clear();
+  ranks_met_ = false;
   // We cannot see who connects to another's store.
-  if (with_.spec.rendezvous.store == job::StoreHost::kRank0) on_ranks_met();
+  if (with_.spec.rendezvous.store == job::StoreHost::kRank0) dispatch(input::RanksMet{});
   with_.runner.start_ranks();
 }
 
@@ -281,7 +289,9 @@ void Group::perform(const action::Report& report) {
   }
   supervise::NodeResult result = with_.runner.end_attempt();
   result.interruptions = std::exchange(interruptions_, {});
-  publish(fact::AttemptEnded{result.killed, std::exchange(outlasted_linger_, false)});
+  const bool cut_short = std::ranges::any_of(
+      result.ranks, [](const auto& rank) { return rank.told_to_stop || rank.status != 0; });
+  publish(fact::AttemptEnded{result.killed, std::exchange(outlasted_linger_, false), cut_short});
   if (!cut_off_) return cluster_->finish(std::move(result));
   on_verdict(supervise::judge({std::move(result)}, {}, {membership_.restarts}));
 }

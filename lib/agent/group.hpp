@@ -60,6 +60,8 @@ class Group final : private Runner::Listener {
   /// The store has clients.
   void on_ranks_met();
 
+  void on_first_heartbeat();
+
   void on_change() override;
   void on_error(const Error& error) override;
 
@@ -129,6 +131,7 @@ class Group final : private Runner::Listener {
   std::vector<int> held_signals_;  ///< came while the ranks were being started
   std::vector<supervise::Interruption> interruptions_;
   bool outlasted_linger_ = false;
+  bool ranks_met_ = false;
 };
 
 }  // namespace launch::agent

@@ -58,6 +58,7 @@ class ProcessRunner final : public Runner {
   std::vector<hang::LiveRank> live_ranks() const;
 
   /// A file timer is about to signal this process.
+  std::optional<std::string> folder_in_log_dir() const { return folders_.folder_in_log_dir(); }
   void note_timer(pid_t pid, const std::string& scope);
 
   /// Some process has outlived SIGKILL.

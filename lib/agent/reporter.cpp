@@ -5,6 +5,8 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "cluster/cluster.hpp"
+#include "job/shown.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "supervise/judge.hpp"
@@ -14,6 +16,9 @@ namespace launch::agent {
 namespace {
 
 constexpr std::size_t kMostAttemptsReported = 1000;
+
+// A run's record is rewritten after every attempt, so there the older attempts lose their ranks.
+constexpr std::size_t kMostRanksRecorded = 16'384;
 
 void check_writable(const std::optional<std::string>& path, const char* option) {
   if (const int error = path ? os::check_replaceable(*path) : 0) {
@@ -31,13 +36,17 @@ void append_step_summary(const ReportFile& summary) {
 }  // namespace
 
 Reporter::Reporter(const job::JobSpec& spec, const Environment& env)
-    : spec_(spec), env_(env), outcome_{.program = spec.program.name, .started_at = wall_time()} {
+    : spec_(spec),
+      env_(env),
+      outcome_{.program = spec.program.name, .started_at = wall_time()},
+      timesheet_(started_, cluster::spans_nodes(spec.rendezvous)) {
   check_writable(spec.report_file, "--report");
   check_writable(spec.junit_file, "--junit");
 }
 
 void Reporter::follow(supervise::EventStream& events) {
   namespace fact = supervise::fact;
+  events.subscribe([this](const supervise::Event& event) { timesheet_.add(event); });
   events.on<fact::WorldFormed>(
       [this](const auto& world, const auto&) { outcome_.run_id = world.membership.run_id; });
   events.on<fact::Judged>([this](const auto& judged, const auto&) { record(judged.verdict); });
@@ -51,10 +60,30 @@ void Reporter::record(const supervise::Verdict& verdict) {
   recurrence_.add(verdict);
   if (auto& cause = outcome_.last.root_cause; cause && cause->rank && cause->remark.empty())
     cause->remark = recurrence_.remark();
-  if (!spec_.report_file || verdict.ranks.empty()) return;
+  if (verdict.restart && verdict.root_cause) ++restarts_[verdict.root_cause->reason];
+  if (!verdict.ranks.empty() && (spec_.report_file || spec_.history.enabled)) keep_attempt(verdict);
+}
+
+void Reporter::keep_attempt(const supervise::Verdict& verdict) {
   auto& attempts = outcome_.attempts;
   if (attempts.size() == kMostAttemptsReported) attempts.erase(attempts.begin());
-  for (auto& rank : attempts.emplace_back(verdict).ranks) rank.last_lines = {};
+  attempts.push_back({verdict, timesheet_.last_judged()});
+  for (auto& rank : attempts.back().verdict.ranks) rank.last_lines = std::string();
+  if (spec_.report_file) return;
+  std::size_t ranks = verdict.ranks.size();
+  for (auto older = attempts.rbegin() + 1; older != attempts.rend(); ++older) {
+    ranks += older->verdict.ranks.size();
+    if (ranks > kMostRanksRecorded) older->verdict.ranks = std::vector<supervise::RankResult>();
+  }
+}
+
+report::Outcome Reporter::outcome() const {
+  report::Outcome whole = outcome_;
+  whole.name = job::name_of(spec_);
+  whole.command = job::shown_command(spec_, env_);
+  whole.options = spec_.history.options;
+  whole.time = timesheet_.sum();
+  return whole;
 }
 
 void Reporter::overrule(const supervise::Interruption& why) {
@@ -73,6 +102,10 @@ std::string Reporter::announce(bool speaks_for_job) {
     log::error("{}", line);
     if (!speaks_for_job) return "";
   }
+  if (!verdict.root_cause && speaks_for_job) {
+    for (const auto& line : report::success_summary(restarts_, timesheet_.sum()))
+      log::say_line(line);
+  }
   if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
   if (const auto path = lookup_filled(env_, "GITHUB_STEP_SUMMARY"))
     step_summary_ = {*path, report::github_summary(verdict), true};
@@ -81,9 +114,10 @@ std::string Reporter::announce(bool speaks_for_job) {
 
 std::vector<ReportFile> Reporter::render_reports() {
   outcome_.ended_at = wall_time();
+  timesheet_.advance(Clock::now());
   std::vector<ReportFile> reports;
   if (step_summary_) reports.push_back(*std::exchange(step_summary_, std::nullopt));
-  if (spec_.report_file) reports.push_back({*spec_.report_file, report::to_json(outcome_)});
+  if (spec_.report_file) reports.push_back({*spec_.report_file, report::to_json(outcome())});
   if (spec_.junit_file) reports.push_back({*spec_.junit_file, report::to_junit(outcome_)});
   const auto error_file = lookup_filled(env_, "TORCHELASTIC_ERROR_FILE");
   if (error_file && outcome_.last.root_cause)

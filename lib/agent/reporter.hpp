@@ -42,14 +42,24 @@ class Reporter {
   /// The step summary of GitHub Actions comes with the first set alone.
   std::vector<ReportFile> render_reports();
 
+  /// As of now; or as of `render_reports`, once that has been called.
+  report::Outcome outcome() const;
+
   const supervise::Verdict& verdict() const { return outcome_.last; }
+  const report::RestartCounts& restarts() const { return restarts_; }
+  TimePoint started() const { return started_; }
+  double started_at() const { return outcome_.started_at; }
 
  private:
   void record(const supervise::Verdict& verdict);
+  void keep_attempt(const supervise::Verdict& verdict);
 
   const job::JobSpec& spec_;
   const Environment& env_;
+  const TimePoint started_ = Clock::now();
   report::Outcome outcome_;
+  report::Timesheet timesheet_;
+  report::RestartCounts restarts_;
   supervise::Recurrence recurrence_;
   int restarts_before_ = 0;
   std::optional<ReportFile> step_summary_;

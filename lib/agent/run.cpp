@@ -67,6 +67,7 @@ Setup set_up(const job::JobSpec& spec, const Environment& env) {
 }  // namespace
 
 int run(const job::JobSpec& spec, const Environment& env) {
+  history::Messages messages(spec.history.enabled);
   for (const auto& warning : spec.warnings) log::warn("{}", warning);
   if (spec.dry_run) return show_plan(spec, env);
   Reporter reporter = excusing_errors(spec, env, [&] { return Reporter(spec, env); });
@@ -79,8 +80,8 @@ int run(const job::JobSpec& spec, const Environment& env) {
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     const int status = guard(signals, [&](Lifeline& lifeline) {
       lifeline.tidy_up = [&] { folder.remove(); };
-      return reporting_errors(reporter,
-                              [&] { return keep_job(setup, lifeline, folder, reporter); });
+      return reporting_errors(
+          reporter, [&] { return keep_job(setup, lifeline, folder, reporter, messages); });
     });
     folder.release();
     return status;

@@ -38,14 +38,14 @@ void TorchrunServices::follow(supervise::EventStream& events) {
 }
 
 void TorchrunServices::open_liveness(os::Loop& loop, const Setup& setup,
-                                     std::function<std::string()> phase) {
+                                     std::function<ctl::Vitals()> vitals) {
   const auto text = lookup_filled(with_users_variables(setup), "TORCHELASTIC_HEALTH_CHECK_PORT");
   if (!text || setup.spec.placement.task_slot.value_or(job::TaskSlot()).index != 0) return;
   const auto port = parse_integer(*text).value_or(0);
   try {
     if (port < 1 || port > 65535)
       throw usage_error("TORCHELASTIC_HEALTH_CHECK_PORT: expected a port, not '{}'", *text);
-    liveness.emplace(loop, static_cast<int>(port), std::move(phase));
+    liveness.emplace(loop, static_cast<int>(port), std::move(vitals));
   } catch (const Error& error) {
     log::warn("{}; the job goes on without it", error.what());
   }

@@ -23,7 +23,7 @@ struct TorchrunServices {
   void follow(supervise::EventStream& events);
 
   /// A port that cannot be had is a warning, as under torchrun.
-  void open_liveness(os::Loop& loop, const Setup& setup, std::function<std::string()> phase);
+  void open_liveness(os::Loop& loop, const Setup& setup, std::function<ctl::Vitals()> vitals);
 
   std::optional<hang::FileTimers> timers;
   std::optional<ctl::Liveness> liveness;

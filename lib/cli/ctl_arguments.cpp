@@ -17,7 +17,7 @@ std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::stri
   std::string signal;
   std::vector<std::string> ranks;
   std::vector<std::string> names;
-  CLI::App app("Look inside a running job, or steer it.", "launch ctl");
+  CLI::App app("Explain a past run, look inside a running job, or steer it.", "launch ctl");
   app.require_subcommand(1);
   for (const auto& [name, help] : kCtlCommands) {
     const std::string& command = names.emplace_back(name);
@@ -26,12 +26,22 @@ std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::stri
       sub->add_option("SIGNAL", signal, "Such as USR1.")->required();
       sub->add_option("--rank", ranks, "Only this rank. Repeatable.")->allow_extra_args(false);
     }
-    if (command != "list") {
-      sub->add_option("JOB", target,
-                      "A pid or run id from the list; not needed if there is one job.");
+    if (command == "show") {
+      sub->add_option("RUN", target,
+                      "A name, the start of an id, or a folder. Default: the newest.");
+    } else if (command != "list" && command != "history") {
+      sub->add_option("JOB", target, "A pid, name or run id; not needed if there is one job.");
     }
-    if (command == "list" || command == "status" || command == "stacks" || command == "slow") {
+    if (command != "signal" && command != "restart" && command != "stop")
       sub->add_flag("--json", request.json, "Print JSON.");
+    if (command == "show" || command == "history") {
+      sub->add_flag("--all", request.all,
+                    command == "show" ? "Show every attempt." : "List more than the newest 20.");
+      sub->add_option("--history", request.history, "Where the runs are recorded.")
+          ->type_name("DIR");
+    }
+    if (command == "show") {
+      sub->add_option("--html", request.html_file, "Write it as one web page.")->type_name("FILE");
     }
     if (command == "status") sub->add_flag("--watch", request.watch, "Refresh every second.");
   }

@@ -10,7 +10,9 @@
 
 namespace launch::cli {
 
-constexpr std::array<std::pair<const char*, const char*>, 7> kCtlCommands{{
+constexpr std::array<std::pair<const char*, const char*>, 9> kCtlCommands{{
+    {"history", "List past and running jobs, the newest first."},
+    {"show", "Explain one run: its attempts, and where the time went."},
     {"list", "List your jobs on this machine."},
     {"status", "Show every rank on every node."},
     {"stacks", "Show where the ranks are, without harming the job."},

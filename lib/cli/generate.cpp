@@ -18,7 +18,7 @@ constexpr std::array kGroupTitles{"Common options",
                                   "Failures and limits",
                                   "Output",
                                   "Several nodes",
-                                  "For CI and other programs",
+                                  "Records, reports and other programs",
                                   "Other"};
 
 constexpr std::string_view kExamples =
@@ -26,6 +26,7 @@ constexpr std::string_view kExamples =
 launch --nproc gpu --preload -m pkg.train     a rank for each GPU; fast start
 srun launch --max-restarts 3 train.py         a SLURM step; needs no flags
 launch ctl status                             look inside a running job
+launch ctl show                               explain the last run
 )";
 
 constexpr std::string_view kNotes =
@@ -52,22 +53,6 @@ std::vector<std::string> long_names(const Option& option) {
   std::vector<std::string> names{std::string(option.name)};
   if (!option.alias.empty()) names.emplace_back(option.alias);
   return names;
-}
-
-std::string wrap(std::string_view text, std::size_t indent) {
-  constexpr std::size_t kWidth = 79;
-  std::string lines;
-  std::size_t column = indent;
-  for (const auto& word : split(text, ' ')) {
-    if (column > indent) {
-      const bool fits = column + 1 + word.size() <= kWidth;
-      lines += fits ? " " : "\n" + std::string(indent, ' ');
-      column = fits ? column + 1 : indent;
-    }
-    lines += word;
-    column += word.size();
-  }
-  return lines + "\n";
 }
 
 template <typename Title, typename Row>

@@ -22,6 +22,7 @@ constexpr unsigned kTorchrun = Option::kTorchrun;
 constexpr unsigned kFlagOnly = Option::kFlagOnly;
 constexpr unsigned kNewer = Option::kNewer;
 constexpr unsigned kNoVariable = Option::kNoVariable;
+constexpr unsigned kSecret = Option::kSecret;
 
 // Scripts pass an unset shell variable as an empty value, which torchrun takes for none.
 std::optional<std::string> unless_empty(Text text) {
@@ -40,7 +41,7 @@ constexpr Option kOptions[] = {
    [](Spec s, Text t) { s.supervision.hang_timeout = positive_duration(t); }},
   {"label", kCommon, kSwitch, "", "Prefix each console line with its rank.",
    [](Spec s, Text t) { s.output.label = boolean(t); }},
-  {"log-dir", kCommon, kPath, "DIR", "Where --tee and --redirects keep logs.",
+  {"log-dir", kCommon, kPath, "DIR", "Keep the logs of --tee and --redirects, and a record, here.",
    [](Spec s, Text t) { s.output.log_dir = unless_empty(t); }, kTorchrun},
   {"config", kCommon, kPath, "FILE",
    "Read options and the command from a JSON file.", nullptr, kFlagOnly},
@@ -58,7 +59,7 @@ constexpr Option kOptions[] = {
    [](Spec s, Text t) { s.program.python = filled(t); }},
   {"env", kProgram, kAssignment, "NAME=VALUE",
    "Set a variable in each rank; ${rank} and ${local_rank} expand.",
-   [](Spec s, Text t) { s.env.push_back(assignment(t)); }},
+   [](Spec s, Text t) { s.env.push_back(assignment(t)); }, kSecret},
   {"role", kProgram, kText, "NAME", "ROLE_NAME, and the prefix under --tee. Default: default.",
    [](Spec s, Text t) { s.role = t; }, kTorchrun},
   {"payload", kProgram, kAssignment, "NAME=FILE",
@@ -125,7 +126,7 @@ constexpr Option kOptions[] = {
    }, kTorchrun},
   {"health-check", kFailures, kText, "COMMAND",
    "A shell command that must pass on each node before each attempt.",
-   [](Spec s, Text t) { s.supervision.health_check = filled(t); }},
+   [](Spec s, Text t) { s.supervision.health_check = filled(t); }, kSecret},
 
   {"tee", kOutput, kStreams, "STREAMS",
    "Copy to log files, and prefix on the console: 1 is stdout, 2 stderr, 3 both; 0:1,2:3 goes by rank.",
@@ -175,7 +176,7 @@ constexpr Option kOptions[] = {
   {"rdzv-id", kNodes, kText, "ID", "The job's name, the same on all its nodes.",
    [](Spec s, Text t) { s.rendezvous.run_id = unless_empty(t); }, kTorchrun},
   {"rdzv-conf", kNodes, kPairs, "KEY=VALUE,...", "Time limits and settings of the backend.",
-   [](Spec s, Text t) { s.rendezvous.conf = rendezvous_conf(t); }, kTorchrun},
+   [](Spec s, Text t) { s.rendezvous.conf = rendezvous_conf(t); }, kTorchrun | kSecret},
   {"local-addr", kNodes, kScalar, "HOST", "The address at which other nodes reach this one.",
    [](Spec s, Text t) { s.rendezvous.local_addr = unless_empty(t); }, kTorchrun},
   {"token-file", kNodes, kPath, "FILE",
@@ -184,6 +185,15 @@ constexpr Option kOptions[] = {
   {"store", kNodes, kScalar, "launcher|rank0", "Who serves MASTER_PORT. Default: launcher.",
    [](Spec s, Text t) { s.rendezvous.store = job::StoreHost{choice(t, {"launcher", "rank0"})}; }},
 
+  {"name", kReports, kText, "NAME",
+   "The run's name, in its record and for launch ctl. Default: the program's.",
+   [](Spec s, Text t) { s.history.name = run_name(t); }, kNewer},
+  {"history", kReports, kPath, "DIR|none",
+   "Where runs are recorded, for launch ctl history and show. Default: $XDG_STATE_HOME/launch, or ~/.local/state/launch.",
+   [](Spec s, Text t) {
+     s.history.enabled = t != "none";
+     if (s.history.enabled) s.history.folder = filled(t);
+   }, kNewer},
   {"report", kReports, kPath, "FILE", "Write the outcome as JSON.",
    [](Spec s, Text t) { s.report_file = filled(t); }},
   {"junit", kReports, kPath, "FILE", "Write the outcome as JUnit XML.",

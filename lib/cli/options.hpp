@@ -51,6 +51,7 @@ struct Option {
   static constexpr unsigned kNoVariable = 2;  ///< has no PET_* form
   static constexpr unsigned kFlagOnly = 4;    ///< neither a variable nor a key of a job file
   static constexpr unsigned kNewer = 8;       ///< came after 0.1.0, whose prefixes it must not take
+  static constexpr unsigned kSecret = 16;     ///< its value is kept out of records
 
   bool has(unsigned trait) const { return (traits & trait) != 0; }
   Arity arity() const;

@@ -10,6 +10,7 @@
 #include "cli/generate.hpp"
 #include "cli/scheduler.hpp"
 #include "cli/torchrun.hpp"
+#include "job/shown.hpp"
 #include "job/validate.hpp"
 
 namespace launch::cli {
@@ -47,6 +48,23 @@ void expand_home_in_parts(job::JobSpec& spec, const Environment& env) {
   expand_home(spec.program.name, env);
   for (auto& source : spec.payloads.sources) expand_home(source.path, env);
   for (auto& [key, value] : spec.rendezvous.conf) expand_home(value, env);
+}
+
+std::vector<std::string> shown_options(const Layer& flags) {
+  std::vector<std::string> words;
+  for (const auto& [option, value, origin] : flags.settings) {
+    const std::string flag = sformat("--{}", option->alias.empty() ? option->name : option->alias);
+    if (option->arity() == Arity::kSwitch || option->arity() == Arity::kOptional) {
+      words.push_back(value == "1" ? flag : flag + "=" + value);
+    } else if (!option->has(Option::kSecret)) {
+      words.insert(words.end(), {flag, value});
+    } else {
+      const bool named = option->kind == Kind::kAssignment;
+      words.insert(words.end(),
+                   {flag, value.substr(0, named ? value.find('=') + 1 : 0) + job::kHidden});
+    }
+  }
+  return words;
 }
 
 // Layers come strongest first. A value that is overridden is never read, so it cannot be wrong.
@@ -94,6 +112,7 @@ Invocation parse(const std::vector<std::string>& args, const Environment& env,
   }
   job::JobSpec spec;
   const auto given = apply_layers(layers, env, spec);
+  spec.history.options = shown_options(flags);
   expand_home_in_parts(spec, env);
   apply_scheduler(spec, given, env, standing);
   follow_torchrun(spec, given, env);

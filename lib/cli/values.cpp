@@ -58,6 +58,12 @@ std::string filled(const std::string& text) {
   return text;
 }
 
+std::string run_name(const std::string& text) {
+  constexpr std::size_t kLongest = 200;
+  if (text.size() > kLongest) throw usage_error("a name has at most {} bytes", kLongest);
+  return filled(text);
+}
+
 std::optional<int> integer_or(std::string_view keyword, std::string_view text, int least,
                               int most) {
   if (lower(trim(text)) == keyword) return std::nullopt;

@@ -19,6 +19,7 @@ int integer(std::string_view text, int least, int most);
 Duration duration(std::string_view text);
 Duration positive_duration(std::string_view text);
 std::string filled(const std::string& text);
+std::string run_name(const std::string& text);
 
 /// None for the word `keyword`.
 std::optional<int> integer_or(std::string_view keyword, std::string_view text, int least, int most);

@@ -2,6 +2,7 @@
 
 #include "ctl/messages.hpp"
 #include "hang/pace_json.hpp"
+#include "history/entries.hpp"
 #include "rpc/cbor.hpp"
 #include "supervise/calls_json.hpp"
 
@@ -14,10 +15,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankPace, rank, host, groups, places)
 
 }  // namespace launch::hang
 
+namespace launch::history {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeMemory, host, first_rank, ranks, largest_rank, largest,
+                                   total)
+
+}  // namespace launch::history
+
 namespace launch::ctl {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, signal, ranks, cause, exit_code, message)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(About, pid, run_id, program, phase, ranks, attempt, age)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(About, pid, run_id, program, phase, ranks, attempt, age, name)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, host, state, pid, cpus, gpus, cpu_percent,
                                    memory, silent_for, attempt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<RankStatus>, items, silent_hosts)
@@ -34,6 +42,7 @@ LAUNCH_WIRE_TYPE(launch::ctl::About);
 LAUNCH_WIRE_TYPE(std::vector<launch::ctl::RankStatus>);
 LAUNCH_WIRE_TYPE(std::vector<launch::hang::RankStack>);
 LAUNCH_WIRE_TYPE(std::vector<launch::hang::RankPace>);
+LAUNCH_WIRE_TYPE(std::vector<launch::history::NodeMemory>);
 LAUNCH_WIRE_TYPE(std::vector<int>);
 LAUNCH_WIRE_TYPE(std::vector<launch::Duration>);
 

@@ -85,6 +85,7 @@ Job choose(std::vector<Job> jobs, const std::optional<std::string>& wanted) {
   // A number is a pid: a stale one must not reach another job through the start of its run id.
   std::erase_if(jobs, [&](const Job& job) {
     if (!wanted || by_pid) return by_pid && !has_pid(job);
+    if (job.about.name == *wanted) return false;
     return parse_integer(*wanted) ? job.about.run_id != *wanted
                                   : !job.about.run_id.starts_with(*wanted);
   });

@@ -3,7 +3,8 @@
 // `launch ctl` runs ctl.cpp, which finds this user's jobs (socket.hpp), puts a Question to one
 // (messages.hpp) and prints the answer (render.hpp). In the job, server.hpp takes the question, and
 // responder.hpp answers it, asking the other nodes through the Cluster. lib/hang asks other nodes
-// in the same way. liveness.hpp is the HTTP port that an orchestrator probes.
+// in the same way. liveness.hpp is the HTTP port that an orchestrator probes, and metrics.hpp
+// what it tells Prometheus. The commands about past runs are in lib/history.
 
 #pragma once
 

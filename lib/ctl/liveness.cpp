@@ -12,10 +12,16 @@ os::Fd listen_everywhere(int port) {
   return listener;
 }
 
+std::string answer(const std::string& target, const Vitals& vitals) {
+  if (target.substr(0, target.find('?')) == "/metrics") return render_metrics(vitals);
+  return sformat("{}\n", name_of(vitals.phase));
+}
+
 }  // namespace
 
-Liveness::Liveness(os::Loop& loop, int port, std::function<std::string()> phase)
-    : server_(loop, listen_everywhere(port),
-              [phase = std::move(phase)](const auto& /*request*/) { return phase() + "\n"; }) {}
+Liveness::Liveness(os::Loop& loop, int port, std::function<Vitals()> vitals)
+    : server_(loop, listen_everywhere(port), [vitals = std::move(vitals)](const auto& request) {
+        return answer(request.target, vitals());
+      }) {}
 
 }  // namespace launch::ctl

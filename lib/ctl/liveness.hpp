@@ -3,17 +3,18 @@
 #include <functional>
 #include <string>
 
+#include "ctl/metrics.hpp"
 #include "net/http_server.hpp"
 #include "os/loop.hpp"
 
 namespace launch::ctl {
 
-/// Answers any HTTP request with 200 and one word. It runs on the supervisor's own loop, so an
-/// answer proves that the job is being supervised.
+/// Answers /metrics with those, and any other HTTP request with 200 and one word. It runs on the
+/// supervisor's own loop, so an answer proves that the job is being supervised.
 class Liveness {
  public:
   /// Listens on every interface, since a probe comes from outside the pod. Throws Error.
-  Liveness(os::Loop& loop, int port, std::function<std::string()> phase);
+  Liveness(os::Loop& loop, int port, std::function<Vitals()> vitals);
 
  private:
   net::HttpServer server_;

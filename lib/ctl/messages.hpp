@@ -15,7 +15,7 @@
 namespace launch::ctl {
 
 struct Question {
-  enum class Kind { kAbout, kStatus, kStacks, kSignal, kInterrupt, kSilence, kPace };
+  enum class Kind { kAbout, kStatus, kStacks, kSignal, kInterrupt, kSilence, kPace, kMemory };
   Kind kind = Kind::kAbout;
   int signal = 0;
   std::vector<int> ranks;  ///< whom to signal; empty is all
@@ -32,6 +32,7 @@ struct About {
   int ranks = 0;
   int attempt = 0;
   Duration age{};
+  std::string name;
 };
 
 struct RankStatus {

@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
-#include "base/path.hpp"
 #include "base/text.hpp"
 #include "hang/diagnosis.hpp"
 
@@ -49,11 +48,11 @@ std::string short_host(const std::string& host) {
 }  // namespace
 
 std::string jobs_table(const std::vector<About>& jobs) {
-  Rows rows{{"JOB", "RUN ID", "STATE", "RANKS", "ATTEMPT", "AGE", "PROGRAM"}};
+  Rows rows{{"JOB", "RUN ID", "STATE", "RANKS", "ATTEMPT", "AGE", "NAME"}};
   for (const auto& job : jobs) {
     rows.push_back({std::to_string(job.pid), cell(job.run_id, 14), name_of(job.phase),
                     std::to_string(job.ranks), std::to_string(job.attempt),
-                    format_duration(job.age), cell(file_name(job.program), 20)});
+                    format_duration(job.age), cell(job.name, 20)});
   }
   return format_table(rows);
 }
@@ -67,7 +66,8 @@ std::string jobs_json(const std::vector<About>& jobs) {
                     {"ranks", job.ranks},
                     {"attempt", job.attempt},
                     {"age_seconds", to_seconds(job.age)},
-                    {"program", job.program}});
+                    {"program", job.program},
+                    {"name", job.name}});
   }
   return line_of({{"jobs", list}});
 }

@@ -22,16 +22,19 @@ constexpr Duration kStacksLimit =
     StackCollector::kSpyLimit + StackCollector::kHookLimit + kAnswerLimit;
 constexpr Duration kCpuWindow = 200ms;
 
-// CPU time is that of the rank with all its workers; memory is that of the largest among them,
-// since forked workers share most of theirs.
-os::ProcessInfo usage_of(pid_t rank) {
-  os::ProcessInfo total = os::process_info(rank).value_or(os::ProcessInfo());
-  for (const pid_t pid : os::descendants_of(rank)) {
-    const auto info = os::process_info(pid).value_or(os::ProcessInfo());
-    total.cpu_seconds += info.cpu_seconds;
-    total.resident_bytes = std::max(total.resident_bytes, info.resident_bytes);
+std::vector<history::NodeMemory> memory_of(const std::map<int, pid_t>& ranks) {
+  if (ranks.empty()) return {};
+  history::NodeMemory node{.host = os::host_name(),
+                           .first_rank = ranks.begin()->first,
+                           .ranks = static_cast<int>(ranks.size())};
+  for (const auto& [rank, pid] : ranks) {
+    const std::uint64_t bytes = pid == 0 ? 0 : os::usage_of_tree(pid).resident_bytes;
+    node.total += bytes;
+    if (bytes <= node.largest) continue;
+    node.largest = bytes;
+    node.largest_rank = rank;
   }
-  return total;
+  return {node};
 }
 
 template <typename Item>
@@ -96,6 +99,8 @@ void Responder::answer(const std::string& question, const Reply& reply) {
     case Kind::kPace:
       return hangs_.collector().measure_pace(
           [reply](const auto& paces) { reply(rpc::pack(paces)); });
+    case Kind::kMemory:
+      return measure_memory(reply);
     case Kind::kSignal:
       return reply(rpc::pack(signal_ranks(asked)));
     case Kind::kSilence: {
@@ -111,7 +116,7 @@ void Responder::answer(const std::string& question, const Reply& reply) {
 void Responder::measure_ranks(const Reply& reply) {
   std::map<pid_t, double> before;
   for (const auto& rank : subject_.live_ranks()) {
-    if (!rank.status) before[rank.pid] = usage_of(rank.pid).cpu_seconds;
+    if (!rank.status) before[rank.pid] = os::usage_of_tree(rank.pid).cpu_seconds;
   }
   const auto sampler = samplers_.emplace(samplers_.end(), loop_);
   sampler->start(kCpuWindow, [this, sampler, reply, before, start = Clock::now()] {
@@ -123,7 +128,7 @@ void Responder::measure_ranks(const Reply& reply) {
                      rank.pid,  rank.cpus,       rank.gpus};
       row.attempt = attempt;
       if (!rank.status) {
-        const auto usage = usage_of(rank.pid);
+        const auto usage = os::usage_of_tree(rank.pid);
         const double used = before.contains(rank.pid) ? usage.cpu_seconds - before.at(rank.pid) : 0;
         row.state = hang::state_name(usage.state);
         row.cpu_percent =
@@ -138,6 +143,14 @@ void Responder::measure_ranks(const Reply& reply) {
   });
 }
 
+// Off the loop, since it reads several files for each thread of each rank.
+void Responder::measure_memory(const Reply& reply) {
+  std::map<int, pid_t> ranks;
+  for (const auto& rank : subject_.live_ranks()) ranks[rank.rank] = rank.status ? 0 : rank.pid;
+  worker_.run([ranks = std::move(ranks)] { return memory_of(ranks); },
+              [reply](const auto& memory) { reply(rpc::pack(memory)); });
+}
+
 std::vector<int> Responder::signal_ranks(const Question& question) const {
   std::vector<int> reached;
   for (const auto& rank : subject_.live_ranks()) {
@@ -148,6 +161,12 @@ std::vector<int> Responder::signal_ranks(const Question& question) const {
     reached.push_back(rank.rank);
   }
   return reached;
+}
+
+void Responder::ask_memory(std::function<void(const std::vector<history::NodeMemory>&)> done) {
+  gather<history::NodeMemory>(
+      {.kind = Kind::kMemory}, kStacksLimit,
+      [done = std::move(done)](const auto& gathered) { done(gathered.items); });
 }
 
 void Responder::ask_silences(OnSilences done) {

@@ -9,6 +9,8 @@
 #include "ctl/messages.hpp"
 #include "ctl/server.hpp"
 #include "hang/detector.hpp"
+#include "history/entries.hpp"
+#include "os/worker.hpp"
 
 namespace launch::ctl {
 
@@ -35,6 +37,7 @@ class Responder final : public hang::AllNodes {
   /// Answers for this node alone.
   void answer(const std::string& question, const Reply& reply);
 
+  void ask_memory(std::function<void(const std::vector<history::NodeMemory>&)> done);
   void ask_silences(OnSilences done) override;
   void ask_stacks(OnStacks done) override;
 
@@ -44,12 +47,14 @@ class Responder final : public hang::AllNodes {
   void gather(const Question& question, Duration limit, std::function<void(Gathered<Item>)> done);
 
   void measure_ranks(const Reply& reply);
+  void measure_memory(const Reply& reply);
   std::vector<int> signal_ranks(const Question& question) const;
 
   os::Loop& loop_;
   Subject& subject_;
   hang::Detector& hangs_;
   std::list<os::Timer> samplers_;
+  os::Worker worker_{loop_};
   ControlServer server_;
 };
 

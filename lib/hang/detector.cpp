@@ -16,7 +16,8 @@ supervise::Interruption describe_hang(const supervise::Due& due,
                                       const std::vector<std::string>& silent_hosts) {
   const Diagnosis diagnosis = diagnose(stacks);
   supervise::Interruption why{.cause = supervise::Cause::kHang,
-                              .exit_code = exit_status::kTimeLimit};
+                              .exit_code = exit_status::kTimeLimit,
+                              .silence = Clock::now() - due.time + due.allowance};
   // Ranks that wait for another miss their heartbeats as well, so the stacks are the better guide.
   const bool all_wait = std::all_of(diagnosis.groups.begin(), diagnosis.groups.end(),
                                     [](const StackGroup& group) { return group.waits_for_peers; });
@@ -46,12 +47,15 @@ supervise::Interruption describe_hang(const supervise::Due& due,
 }  // namespace
 
 Detector::Detector(os::Loop& loop, const job::SupervisionSpec& spec, const LiveRanks& live_ranks,
-                   StackCollector& collector, AllNodes& nodes, OnHang on_hang)
+                   StackCollector& collector, AllNodes& nodes, OnHang on_hang,
+                   os::Callback on_first_beat)
     : live_ranks_(live_ranks),
       collector_(collector),
       nodes_(nodes),
       on_hang_(std::move(on_hang)),
-      watchdog_(loop, live_ranks, spec, [this](const supervise::Due& due) { on_overdue(due); }) {}
+      watchdog_(
+          loop, live_ranks, spec, [this](const supervise::Due& due) { on_overdue(due); },
+          std::move(on_first_beat)) {}
 
 void Detector::follow(supervise::EventStream& events) {
   namespace fact = supervise::fact;

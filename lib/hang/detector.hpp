@@ -35,7 +35,7 @@ class Detector {
   using OnHang = std::function<void(supervise::Interruption)>;
 
   Detector(os::Loop& loop, const job::SupervisionSpec& spec, const LiveRanks& live_ranks,
-           StackCollector& collector, AllNodes& nodes, OnHang on_hang);
+           StackCollector& collector, AllNodes& nodes, OnHang on_hang, os::Callback on_first_beat);
 
   /// It watches while the ranks run, and time in which they could not is not held against them.
   void follow(supervise::EventStream& events);

@@ -8,10 +8,12 @@
 namespace launch::hang {
 
 Watchdog::Watchdog(os::Loop& loop, LiveRanks live_ranks, const job::SupervisionSpec& spec,
-                   std::function<void(const supervise::Due&)> on_overdue)
+                   std::function<void(const supervise::Due&)> on_overdue,
+                   os::Callback on_first_beat)
     : live_ranks_(std::move(live_ranks)),
       spec_(spec),
       on_overdue_(std::move(on_overdue)),
+      on_first_beat_(std::move(on_first_beat)),
       timer_(loop),
       looker_(loop, os::Worker::Thread::kLastsAsLongAsWorker) {}
 
@@ -55,7 +57,9 @@ void Watchdog::note_file(int rank, const std::optional<os::FileTimes>& times) {
     beat.changed_at.reset();
   } else if (touched && times->changed != beat.changed_at) {
     beat = {times->changed, Clock::now()};
-    if (!first_beat_) first_beat_ = beat.time;
+    if (first_beat_) return;
+    first_beat_ = beat.time;
+    if (watching_) on_first_beat_();
   }
 }
 

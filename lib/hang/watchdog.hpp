@@ -20,7 +20,7 @@ class Watchdog {
  public:
   /// After `on_overdue`, it rests until `start` or `note_progress`.
   Watchdog(os::Loop& loop, LiveRanks live_ranks, const job::SupervisionSpec& spec,
-           std::function<void(const supervise::Due&)> on_overdue);
+           std::function<void(const supervise::Due&)> on_overdue, os::Callback on_first_beat);
 
   void start();
   void stop();
@@ -61,6 +61,7 @@ class Watchdog {
   LiveRanks live_ranks_;
   const job::SupervisionSpec& spec_;
   std::function<void(const supervise::Due&)> on_overdue_;
+  os::Callback on_first_beat_;
   os::Timer timer_;
   os::Worker looker_;
   int attempts_seen_ = 0;

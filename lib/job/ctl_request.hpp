@@ -9,11 +9,18 @@ namespace launch::job {
 /// What `launch ctl` was asked to do.
 struct CtlRequest {
   std::string command;
-  std::optional<std::string> job;  ///< a pid, or the start of a run id
+  std::optional<std::string> job;  ///< a pid, a name, or the start of an id
   int signal = 0;
   std::vector<int> ranks;  ///< whom to signal; empty is all
   bool json = false;
   bool watch = false;
+
+  // For past runs.
+  std::optional<std::string> history;  ///< their folder
+  std::optional<std::string> html_file;
+  bool all = false;
+
+  bool is_about_records() const { return command == "history" || command == "show"; }
 };
 
 }  // namespace launch::job

@@ -4,7 +4,8 @@
 // scheduler said it. lib/cli makes it, validate.hpp refuses one that contradicts itself, and
 // spec_json.hpp writes and reads it, so a new field needs a place there. What is known only later
 // has types of its own: a `Command` once the program's files have been looked at, and a
-// `Membership` once the nodes have met. Nothing here touches the system.
+// `Membership` once the nodes have met. shown.hpp says how a job is named and quoted in records.
+// Nothing here touches the system.
 #pragma once
 
 #include <csignal>
@@ -146,6 +147,13 @@ struct PreloadSpec {
   std::vector<std::string> modules;  ///< empty: work them out from the script
 };
 
+struct HistorySpec {
+  bool enabled = true;
+  std::optional<std::string> folder;  ///< none is the default one
+  std::optional<std::string> name;
+  std::vector<std::string> options;  ///< those of the command line, less what may be secret
+};
+
 struct JobSpec {
   ProgramSpec program;
   std::string role = "default";
@@ -158,6 +166,7 @@ struct JobSpec {
   OutputSpec output;
   PayloadSpec payloads;
   PreloadSpec preload;
+  HistorySpec history;
   std::optional<std::string> report_file;
   std::optional<std::string> junit_file;
   bool log_events = false;  ///< --event-log-handler console

@@ -1,6 +1,7 @@
 #include "job/spec_json.hpp"
 
 #include "base/json.hpp"
+#include "job/shown.hpp"
 
 namespace launch::job {
 
@@ -46,6 +47,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSpec, log_dir, redirects, tee, local_ra
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PayloadSource, name, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PayloadSpec, sources, via_file)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PreloadSpec, enabled, modules)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HistorySpec, enabled, folder, name, options)
 
 namespace {
 
@@ -53,8 +55,8 @@ namespace {
 // own, and the public functions pass through that.
 struct WholeSpec : JobSpec {};
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WholeSpec, program, role, env, passed_fds, parent_fd, placement,
-                                   rendezvous, supervision, output, payloads, preload, report_file,
-                                   junit_file, log_events, dry_run, json, warnings)
+                                   rendezvous, supervision, output, payloads, preload, history,
+                                   report_file, junit_file, log_events, dry_run, json, warnings)
 
 }  // namespace
 
@@ -67,11 +69,10 @@ void from_json(const nlohmann::json& json, JobSpec& spec) {
 }
 
 std::string describe(JobSpec spec) {
-  const std::string hidden = "(hidden)";
-  if (!spec.program.args.empty()) spec.program.args = {hidden};
-  if (spec.supervision.health_check) spec.supervision.health_check = hidden;
-  for (auto& [name, value] : spec.env) value = hidden;
-  for (auto& [key, value] : spec.rendezvous.conf) value = hidden;
+  if (!spec.program.args.empty()) spec.program.args = {kHidden};
+  if (spec.supervision.health_check) spec.supervision.health_check = kHidden;
+  for (auto& [name, value] : spec.env) value = kHidden;
+  for (auto& [key, value] : spec.rendezvous.conf) value = kHidden;
   return nlohmann::json(spec).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

@@ -44,7 +44,8 @@ struct Wording {
 
   Line operator()(const fact::Judged& judged) const {
     if (!judged.verdict.restart || !judged.verdict.root_cause) return std::nullopt;
-    return restart_line(judged.verdict, spec.supervision.restarts.max_restarts);
+    return sformat("{} ({})", restart_line(judged.verdict, spec.supervision.restarts.max_restarts),
+                   format_date(event.time));
   }
 
   Line operator()(const auto& /*any other*/) const { return std::nullopt; }

@@ -1,12 +1,9 @@
-#include <nlohmann/json.hpp>
+#include "report/json.hpp"
 
 #include "base/text.hpp"
-#include "report/report.hpp"
 
 namespace launch::report {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json or_null(const std::optional<int>& number) {
   return number ? Json(*number) : Json();
@@ -15,23 +12,14 @@ Json or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
-Json describe(const std::optional<supervise::Collective>& collective) {
+Json describe_collective(const std::optional<supervise::Collective>& collective) {
   if (!collective) return nullptr;
   return {{"group", or_null(collective->group)},
           {"number", collective->number},
           {"operation", collective->operation}};
 }
 
-Json describe(const std::optional<supervise::RootCause>& cause) {
-  if (!cause) return nullptr;
-  return {{"rank", or_null(cause->rank)},     {"host", cause->host},
-          {"reason", name_of(cause->reason)}, {"message", cause->message},
-          {"headline", cause->headline},      {"detail", cause->detail},
-          {"certain", cause->certain},        {"collective", describe(cause->collective)},
-          {"remark", or_null(cause->remark)}};
-}
-
-Json describe(const supervise::RankResult& rank, const supervise::Verdict& verdict) {
+Json describe_rank(const supervise::RankResult& rank, const supervise::Verdict& verdict) {
   return {{"rank", rank.rank},
           {"local_rank", rank.local_rank},
           {"host", rank.host},
@@ -46,45 +34,76 @@ Json describe(const supervise::RankResult& rank, const supervise::Verdict& verdi
           {"log_folder", or_null(rank.log_folder)}};
 }
 
-Json describe(const supervise::KilledProcess& process) {
-  return {{"name", process.name},
-          {"pid", process.pid},
-          {"host", process.host},
-          {"signal", process.signal}};
+}  // namespace
+
+Json describe(const std::optional<supervise::RootCause>& cause) {
+  if (!cause) return nullptr;
+  return {
+      {"rank", or_null(cause->rank)},     {"host", cause->host},
+      {"reason", name_of(cause->reason)}, {"message", cause->message},
+      {"headline", cause->headline},      {"detail", cause->detail},
+      {"certain", cause->certain},        {"collective", describe_collective(cause->collective)},
+      {"remark", or_null(cause->remark)}};
 }
 
-std::string dump(const Json& json) {
+Json describe(const std::vector<supervise::KilledProcess>& killed) {
+  Json list = Json::array();
+  for (const auto& [pid, name, host, signal] : killed)
+    list.push_back({{"name", name}, {"pid", pid}, {"host", host}, {"signal", signal}});
+  return list;
+}
+
+Json describe(const TimeSpent& time) {
+  Json json{{"total_seconds", seconds_of(time.total())}, {"lost_seconds", seconds_of(time.lost())}};
+  for (const auto& words : kActivities)
+    json[std::string(words.key) + "_seconds"] = seconds_of(time[words.activity]);
+  return json;
+}
+
+double seconds_of(Duration duration) {
+  return to_seconds(std::chrono::round<std::chrono::microseconds>(duration));
+}
+
+std::string to_line(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string to_lines(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-}  // namespace
-
 std::string to_json(const Outcome& outcome) {
   Json attempts = Json::array();
-  for (const auto& verdict : outcome.attempts) {
+  for (const auto& [verdict, stretch] : outcome.attempts) {
     Json ranks = Json::array();
-    for (const auto& rank : verdict.ranks) ranks.push_back(describe(rank, verdict));
-    Json killed = Json::array();
-    for (const auto& process : verdict.killed) killed.push_back(describe(process));
+    for (const auto& rank : verdict.ranks) ranks.push_back(describe_rank(rank, verdict));
     attempts.push_back({{"attempt", verdict.attempt},
                         {"exit_code", verdict.exit_code},
+                        {"started_at", stretch.started_at},
+                        {"ended_at", stretch.ended_at},
+                        {"time", describe(stretch.spent)},
                         {"root_cause", describe(verdict.root_cause)},
                         {"ranks", std::move(ranks)},
-                        {"killed", std::move(killed)}});
+                        {"killed", describe(verdict.killed)}});
   }
-  return dump({{"version", 1},
-               {"run_id", or_null(outcome.run_id)},
-               {"exit_code", outcome.last.exit_code},
-               {"restarts", outcome.last.ledger.restarts},
-               {"started_at", outcome.started_at},
-               {"ended_at", outcome.ended_at},
-               {"root_cause", describe(outcome.last.root_cause)},
-               {"attempts", std::move(attempts)}});
+  const bool ended = outcome.ended_at.has_value();
+  return to_lines({{"version", 1},
+                   {"name", outcome.name},
+                   {"command", outcome.command},
+                   {"options", outcome.options},
+                   {"run_id", or_null(outcome.run_id)},
+                   {"exit_code", ended ? Json(outcome.last.exit_code) : Json()},
+                   {"restarts", outcome.last.ledger.restarts},
+                   {"started_at", outcome.started_at},
+                   {"ended_at", ended ? Json(*outcome.ended_at) : Json()},
+                   {"time", describe(outcome.time)},
+                   {"root_cause", ended ? describe(outcome.last.root_cause) : Json()},
+                   {"attempts", std::move(attempts)}});
 }
 
 std::string to_error_file(const Outcome& outcome) {
   const auto& cause = *outcome.last.root_cause;
-  const auto seconds = std::to_string(static_cast<std::int64_t>(outcome.ended_at));
+  const auto seconds = std::to_string(static_cast<std::int64_t>(outcome.ended_at.value()));
   Json file{{"message",
              {{"message", cause.message},
               {"extraInfo", {{"py_callstack", cause.detail}, {"timestamp", seconds}}}}}};
@@ -94,7 +113,7 @@ std::string to_error_file(const Outcome& outcome) {
     if (own.contains("message") && own["message"].is_object()) file = std::move(own);
   }
   file["message"]["errorCode"] = outcome.last.exit_code;
-  return dump(file);
+  return to_lines(file);
 }
 
 }  // namespace launch::report

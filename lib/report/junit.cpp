@@ -5,17 +5,9 @@
 namespace launch::report {
 namespace {
 
-std::string escaped(std::string_view text) {
-  std::string xml = replace_all(printable(text), "&", "&amp;");
-  for (const auto& [plain, entity] : {std::pair{"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}}) {
-    xml = replace_all(xml, plain, entity);
-  }
-  return xml;
-}
-
 std::string failure(const supervise::RootCause& cause) {
   return sformat(R"(<failure type="{}" message="{}">{}</failure>)", name_of(cause.reason),
-                 escaped(cause.headline), escaped(cause.detail));
+                 escape_markup(cause.headline), escape_markup(cause.detail));
 }
 
 }  // namespace
@@ -25,7 +17,7 @@ std::string failure(const supervise::RootCause& cause) {
 std::string to_junit(const Outcome& outcome) {
   const auto& verdict = outcome.last;
   const auto& cause = verdict.root_cause;
-  const std::string suite = escaped(outcome.program);
+  const std::string suite = escape_markup(outcome.program);
   std::string cases;
   int count = 0;
   int skipped = 0;
@@ -47,7 +39,7 @@ std::string to_junit(const Outcome& outcome) {
     }
     add(sformat("rank {}", rank.rank), std::max(rank.ended_at - rank.started_at, 0.0), content);
   }
-  const double seconds = outcome.ended_at - outcome.started_at;
+  const double seconds = outcome.ended_at.value() - outcome.started_at;
   if (cause && !cause_shown) add("job", seconds, failure(*cause));
   return sformat(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n"

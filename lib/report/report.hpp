@@ -2,27 +2,41 @@
 //
 // console.cpp has the line that an event earns while the job runs, and summary.cpp the lines that
 // end a failed job. json.cpp, junit.cpp and github.cpp render the whole `Outcome` for tools.
-// Whatever ranks printed stays mere text.
+// timesheet.hpp says where the time went. Whatever ranks printed stays mere text.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "job/spec.hpp"
+#include "report/timesheet.hpp"
 #include "supervise/event.hpp"
 #include "supervise/outcome.hpp"
 
 namespace launch::report {
 
-/// The whole job.
+struct JudgedAttempt {
+  supervise::Verdict verdict;
+  Stretch stretch;
+};
+
+/// How often a job was started again, whether or not that spent one of --max-restarts.
+using RestartCounts = std::map<supervise::Reason, int>;
+
+/// The whole job, so far.
 struct Outcome {
   std::string program;
+  std::string name;
+  std::vector<std::string> command;  ///< the program and its arguments
+  std::vector<std::string> options;  ///< launch's own
   std::string run_id;
   double started_at = 0;
-  double ended_at = 0;
-  std::vector<supervise::Verdict> attempts;  ///< those in which ranks ran
-  supervise::Verdict last;                   ///< how the job ended
+  std::optional<double> ended_at;
+  TimeSpent time;
+  std::vector<JudgedAttempt> attempts;  ///< those in which ranks ran
+  supervise::Verdict last;              ///< how the job ended
 };
 
 /// One word for what became of a rank: ok, failed, victim, stopped or stuck.
@@ -30,6 +44,9 @@ const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdi
 
 /// The lines that end a failed job. They fit one screen of 80 by 24.
 std::vector<std::string> summary(const supervise::Verdict& verdict);
+
+/// The lines that end a job which succeeded after restarts.
+std::vector<std::string> success_summary(const RestartCounts& restarts, const TimeSpent& time);
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts);
 

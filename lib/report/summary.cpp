@@ -63,6 +63,18 @@ std::string logs_line(const supervise::Verdict& verdict) {
                            : "logs: " + logged->log_folder.substr(0, logged->log_folder.rfind('/'));
 }
 
+const char* noun_for(Reason reason) {
+  static const std::map<Reason, const char*> nouns{{Reason::kExit, "failed exit"},
+                                                   {Reason::kSignal, "fatal signal"},
+                                                   {Reason::kOutOfMemory, "memory shortage"},
+                                                   {Reason::kSuspect, "suspect rank"},
+                                                   {Reason::kPeerLost, "lost peer"},
+                                                   {Reason::kRestartRequested, "request"},
+                                                   {Reason::kNodeLost, "lost node"},
+                                                   {Reason::kNodeJoined, "new node"}};
+  return nouns.contains(reason) ? nouns.at(reason) : name_of(reason);
+}
+
 }  // namespace
 
 const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdict& verdict) {
@@ -103,6 +115,19 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
   }
   lines.insert(lines.end(), closing.begin(), closing.end());
   return lines;
+}
+
+std::vector<std::string> success_summary(const RestartCounts& restarts, const TimeSpent& time) {
+  if (restarts.empty()) return {};
+  int all = 0;
+  std::vector<std::string> reasons;
+  for (const auto& [reason, count] : restarts) {
+    all += count;
+    reasons.push_back(count_of(count, noun_for(reason)));
+  }
+  return {sformat("succeeded after {}: {}", count_of(all, "restart"), join(reasons, ", ")),
+          sformat("about {} of {} was lost, not counting steps that were done again",
+                  format_duration(time.lost()), format_duration(time.total()))};
 }
 
 std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {

@@ -26,6 +26,11 @@ struct RankStarted {
 struct AllRanksStarted {
   std::vector<int> pids;  ///< by local rank
 };
+/// A sign that the ranks are past their imports.
+struct UnderWay {
+  enum class Sign { kMetAtStore, kHeartbeat };
+  Sign sign = Sign::kMetAtStore;
+};
 struct RankEnded {
   int status = 0;
 };
@@ -48,6 +53,7 @@ struct Stuck {
 struct AttemptEnded {
   std::vector<KilledProcess> killed;
   bool outlasted_linger = false;
+  bool cut_short = false;  ///< a rank of this node failed, or was stopped
 };
 struct Judged {
   Verdict verdict;
@@ -61,13 +67,14 @@ struct GroupEnded {
 struct GroupLeft {};
 }  // namespace fact
 
-using Fact =
-    std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted, fact::AllRanksStarted,
-                 fact::RankEnded, fact::Suspended, fact::Resumed, fact::Interrupted, fact::Waiting,
-                 fact::Stuck, fact::AttemptEnded, fact::Judged, fact::GroupEnded, fact::GroupLeft>;
+using Fact = std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted,
+                          fact::AllRanksStarted, fact::UnderWay, fact::RankEnded, fact::Suspended,
+                          fact::Resumed, fact::Interrupted, fact::Waiting, fact::Stuck,
+                          fact::AttemptEnded, fact::Judged, fact::GroupEnded, fact::GroupLeft>;
 
 struct Event {
-  double time = 0;  ///< since the epoch
+  double time = 0;   ///< since the epoch
+  TimePoint moment;  ///< the same, by a clock that nobody sets
   std::string host;
   std::string group;
   int attempt = 0;

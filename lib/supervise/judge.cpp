@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "supervise/blame.hpp"
+#include "supervise/phrases.hpp"
 
 namespace launch::supervise {
 namespace {
@@ -76,7 +77,17 @@ RootCause root_cause_of(const Interruption& interruption) {
           .detail = interruption.detail,
           .certain = interruption.certain &&
                      (interruption.cause != Cause::kHang || interruption.rank.has_value()),
-          .collective = interruption.collective};
+          .collective = interruption.collective,
+          .silence = interruption.silence};
+}
+
+// Ranks that gave up on a peer say how long they had waited for it.
+Duration longest_wait(const std::vector<RankResult>& ranks) {
+  Duration longest{};
+  for (const auto& rank : ranks) {
+    if (rank.complaint) longest = std::max(longest, time_waited(rank.complaint->message));
+  }
+  return longest;
 }
 
 bool failed_quickly(const std::vector<RankResult>& ranks, double failed_at) {
@@ -136,6 +147,7 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   if (first != nullptr && blamed && !outranks(*first, *blamed)) first = nullptr;
   verdict.root_cause = first != nullptr ? root_cause_of(*first) : blamed->cause;
   verdict.exit_code = first != nullptr ? first->exit_code : blamed->exit_code;
+  if (first == nullptr) verdict.root_cause->silence = longest_wait(verdict.ranks);
   if (first != nullptr && blamed && may_be_unrelated(*first, *blamed))
     verdict.root_cause->headline += "; just before, " + blamed->cause.headline;
 

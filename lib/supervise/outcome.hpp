@@ -102,6 +102,7 @@ struct Interruption {
   double time = 0;
   bool certain = true;  ///< of `rank`
   std::optional<Collective> collective;
+  Duration silence{};  ///< of a hang: how long it had lasted
 };
 
 /// A process other than a rank, which did not end in the time that it had.
@@ -165,6 +166,8 @@ enum class Phase {
   kSuspended,
 };
 
+constexpr int kPhaseCount = static_cast<int>(Phase::kSuspended) + 1;
+
 const char* name_of(Phase phase);
 
 struct RootCause {
@@ -177,6 +180,7 @@ struct RootCause {
   bool certain = true;   ///< the evidence leaves no other reading
   std::optional<Collective> collective;
   std::string remark;  ///< what the ranks have in common, or the attempts, if that says something
+  Duration silence{};  ///< how long the job had hung, as far as that is known
 };
 
 /// What the job remembers from one attempt to the next.

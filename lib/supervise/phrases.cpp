@@ -59,6 +59,10 @@ constexpr Phrase kPhrases[] = {
     {kOwn, "uncorrectable ecc"},
 };
 
+// What stands before the milliseconds of a time-out: in gloo's, NCCL's and the store's words.
+constexpr std::string_view kBeforeLimit[] = {"Timed out waiting ", ") ran for ",
+                                             "wait timeout after "};
+
 }  // namespace
 
 Phrases known_phrases() {
@@ -75,6 +79,19 @@ bool says(std::string_view line, Phrase::Sense sense, Phrases phrases) {
 bool is_about_peer(std::string_view line, Phrases phrases) {
   return says(line, kPeer, phrases) ||
          (says(line, kLibrary, phrases) && says(line, kPeerIfInLibrary, phrases));
+}
+
+Duration time_waited(std::string_view line) {
+  for (const std::string_view words : kBeforeLimit) {
+    const std::size_t at = line.find(words);
+    if (at == std::string_view::npos) continue;
+    const std::string_view rest = line.substr(at + words.size());
+    const std::size_t end = std::min(rest.find_first_not_of("0123456789"), rest.size());
+    const std::string_view unit = trim(rest.substr(end));
+    if (unit.starts_with("ms") || unit.starts_with("milliseconds"))
+      return parse_duration(std::string(rest.substr(0, end)) + "ms").value_or(Duration());
+  }
+  return {};
 }
 
 }  // namespace launch::supervise

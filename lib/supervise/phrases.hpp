@@ -3,6 +3,8 @@
 #include <span>
 #include <string_view>
 
+#include "base/time.hpp"
+
 namespace launch::supervise {
 
 /// Words that others' programs print when they fail. They support a verdict, and never carry it
@@ -25,5 +27,8 @@ Phrases known_phrases();
 
 bool says(std::string_view line, Phrase::Sense sense, Phrases phrases);
 bool is_about_peer(std::string_view line, Phrases phrases);
+
+/// The limit that ran out, if the line reports a collective's time-out; else zero.
+Duration time_waited(std::string_view line);
 
 }  // namespace launch::supervise

@@ -134,6 +134,8 @@ class Launcher:
         self.env.update(
             {MARK: uuid.uuid4().hex, "TMPDIR": str(self.temp), "PYTHON_EXEC": sys.executable}
         )
+        self.env["XDG_STATE_HOME"] = str(folder / "state")
+        self.history = folder / "state" / "launch"
         self._jobs = []
 
     def write(self, source, name="job.py"):

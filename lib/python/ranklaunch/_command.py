@@ -98,6 +98,11 @@ def _interpreter_variables() -> dict[str, str]:
     return {name: str(value) for name, value in settings.items() if value}
 
 
+def _script_name() -> str:
+    script = getattr(sys.modules["__main__"], "__file__", None) or "python"
+    return os.path.splitext(os.path.basename(script))[0][:50]
+
+
 class Command:
     """All that is known of a launch before its descriptors are."""
 
@@ -115,6 +120,8 @@ class Command:
             name: self.env.pop(name) for name in _PARENTS_VARIABLES if name in self.env
         }
         defaults = {"nproc": nprocs, "python": spawn.get_executable(), "stdin": "none"}
+        if "config" not in self.options:
+            defaults["name"] = _script_name()  # or every run would be called _rank
         if not any(name.startswith(_ABOUT_NODES) for name in self.options):
             # As with torch.multiprocessing, a scheduler's idea of the job is the script's concern.
             defaults["standalone"] = True

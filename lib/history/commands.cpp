@@ -1,0 +1,126 @@
+#include "history/commands.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/log.hpp"
+#include "base/path.hpp"
+#include "base/text.hpp"
+#include "history/render.hpp"
+#include "history/shelf.hpp"
+#include "os/files.hpp"
+
+namespace launch::history {
+namespace {
+
+constexpr std::size_t kRunsListed = 20;
+constexpr std::size_t kLargestReport = 1 << 30;
+
+Shelf find_shelf(const job::CtlRequest& request, const Environment& env) {
+  auto path = request.history ? request.history : lookup_filled(env, "PET_HISTORY");
+  if (request.history && !os::exists(*path))
+    throw usage_error("--history {}: {}", *path, errno_text());
+  if (!request.history && (!path || path == "none")) path = default_shelf(env);
+  if (!path) throw usage_error("neither HOME nor XDG_STATE_HOME is set; give --history DIR");
+  return Shelf(*path);
+}
+
+struct Found {
+  std::vector<Overview> runs;  ///< the newest first
+  std::vector<std::string> problems;
+  std::size_t unread = 0;
+};
+
+// Reads from the newest run on, until it has `most` that it wants.
+template <typename Wanted>
+Found find_runs(const Shelf& shelf, std::size_t most, const Wanted& is_wanted) {
+  const std::vector<std::string> folders = shelf.folders();
+  Found found{.unread = folders.size()};
+  for (const auto& folder : folders) {
+    if (found.runs.size() >= most && !began_together(folder, found.runs.back().folder)) break;
+    --found.unread;
+    try {
+      if (Overview run = read_overview(folder); is_wanted(run))
+        found.runs.push_back(std::move(run));
+    } catch (const Error& error) {
+      found.problems.emplace_back(error.what());
+    }
+  }
+  std::ranges::stable_sort(found.runs, std::greater(),
+                           [](const auto& one) { return one.run.time; });
+  if (found.runs.size() <= most) return found;
+  found.unread += found.runs.size() - most;
+  found.runs.resize(most);
+  return found;
+}
+
+std::string list_runs(const job::CtlRequest& request, const Shelf& shelf) {
+  const std::size_t most = request.all || request.json ? SIZE_MAX : kRunsListed;
+  const Found found = find_runs(shelf, most, [](const Overview&) { return true; });
+  for (const auto& problem : found.problems) log::warn("{}", problem);
+  if (request.json) return runs_json(found.runs);
+  if (found.runs.empty()) return printable(sformat("no run is recorded in {}\n", shelf.path()));
+  const std::string more =
+      found.unread == 0 ? "" : sformat("and {} older; --all lists them\n", found.unread);
+  return runs_table(found.runs) + more;
+}
+
+// Whether its folder says that it is the run, which holds even if its record cannot be read.
+bool is_labelled(const std::string& folder, const std::string& wanted) {
+  const std::string name = file_name(folder);
+  const std::size_t id = name.rfind('_') + 1;
+  return name == wanted || name.substr(id).starts_with(wanted) ||
+         name.substr(0, id).ends_with(sformat("_{}_", wanted));
+}
+
+// A name, or a job's run id, may come back; then the newest run is meant.
+std::string choose_run(const Shelf& shelf, const std::optional<std::string>& wanted) {
+  const Found named = find_runs(shelf, 1, [&](const Overview& one) {
+    return !wanted || one.run.name == wanted || one.run.id == wanted || one.run.run_id == wanted;
+  });
+  // The newest may be among those that cannot be read, and an older one must not pass for it.
+  for (const auto& problem : named.problems) {
+    if (!wanted || (!named.runs.empty() && contains(problem, sformat("_{}_", *wanted))))
+      log::warn("{}", problem);
+  }
+  if (!named.runs.empty()) return named.runs.front().folder;
+  if (!wanted) throw usage_error("no run that can be read is recorded in {}", shelf.path());
+
+  const Found begun = find_runs(shelf, 2, [&](const Overview& one) {
+    return one.run.id.starts_with(*wanted) || one.run.run_id.starts_with(*wanted);
+  });
+  if (begun.runs.size() == 1) return begun.runs.front().folder;
+  if (!begun.runs.empty())
+    throw usage_error("'{}' starts the ids of several runs; see launch ctl history", *wanted);
+  for (const auto& folder : shelf.folders()) {
+    if (is_labelled(folder, *wanted)) return folder;
+  }
+  throw usage_error("no run '{}' is recorded in {}; see launch ctl history", *wanted, shelf.path());
+}
+
+std::string show_run(const job::CtlRequest& request, const Environment& env) {
+  // A name may have a slash too, as in team/experiment.
+  const bool is_folder = request.job && contains(*request.job, "/") && os::exists(*request.job);
+  const Story story =
+      read_story(is_folder ? *request.job : choose_run(find_shelf(request, env), request.job));
+  if (story.damaged_lines > 0) {
+    log::warn("{}/{}: passed over {}, cut short or damaged", story.folder, kEventsFile,
+              count_of(story.damaged_lines, "line"));
+  }
+  if (request.html_file) os::replace_file(*request.html_file, story_page(story));
+  if (!request.json) return request.html_file ? "" : story_text(story, request.all);
+  const std::string path = sformat("{}/{}", story.folder, kReportFile);
+  const auto report = os::read_file(path, kLargestReport);
+  if (!report) throw usage_error("cannot read {}: {}; try without --json", path, errno_text());
+  if (auto json = story_json(story, *report)) return std::move(*json);
+  throw usage_error("{} is damaged, or not a report of this release; try without --json", path);
+}
+
+}  // namespace
+
+std::string answer(const job::CtlRequest& request, const Environment& env) {
+  return request.command == "show" ? show_run(request, env)
+                                   : list_runs(request, find_shelf(request, env));
+}
+
+}  // namespace launch::history

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "report/report.hpp"
+
+/// The pieces of a report that a run's record has too.
+namespace launch::report {
+
+using Json = nlohmann::ordered_json;
+
+Json describe(const std::optional<supervise::RootCause>& cause);
+Json describe(const std::vector<supervise::KilledProcess>& killed);
+Json describe(const TimeSpent& time);
+
+/// To the microsecond.
+double seconds_of(Duration duration);
+
+/// One line, or indented ones. Broken UTF-8 is replaced.
+std::string to_line(const Json& json);
+std::string to_lines(const Json& json);
+
+}  // namespace launch::report

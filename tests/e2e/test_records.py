@@ -1,0 +1,274 @@
+"""Every run leaves a record, and the job never pays for it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import disks
+import multinode
+import pytest
+from harness import ROOT, wait_until
+from multinode import kill_node
+from records import FAILS_ONCE, FILES, copy_run, entries, folders, runs, shown
+
+disk, nodes = disks.disk, multinode.nodes  # fixtures
+
+# Rank 0 fails whenever it is told to, and all end when they are told that.
+OBEDIENT = [
+    *("--linger", 0, "--max-restarts", 5, "sh", "-c"),
+    "echo up; until [ -e done ]; do rm fail 2>/dev/null && exit 3; sleep 0.02; done",
+]
+
+
+def recorded(launch, event, count=1):
+    """Waits until the one run's record has such entries, and returns its folder."""
+
+    def found():
+        return [one for one in folders(launch) if len(entries(one, event)) >= count]
+
+    (folder,) = wait_until(found, event)
+    return folder
+
+
+def test_a_run_gets_a_private_folder_with_three_files(launch):
+    job = launch.run("--name", "team/exp 1", *FAILS_ONCE, umask=0)
+    (folder,) = folders(launch)
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d_\d{6}_team-exp-1_[0-9a-f]{8}", folder.name)
+    assert {path.name for path in folder.iterdir()} == FILES
+    assert not any(p.stat().st_mode & 0o077 for p in [launch.history, folder, *folder.iterdir()])
+
+    events = entries(folder)
+    assert {entry["version"] for entry in events} == {1}
+    assert (events[0]["event"], events[-1]["event"]) == ("run_started", "run_ended")
+    assert [entry["status"] for entry in entries(folder, "rank_ended")] == [3, 0]
+
+    said = [line.removeprefix("launch: ") for line in job.err.splitlines()[1:]]
+    logged = (folder / "launch.log").read_text().splitlines()
+    assert [re.fullmatch(r"2\S+T\S+ info: (.*)", line)[1] for line in logged] == said[:3]
+    assert re.search(r"restart 1 of 1 \(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\)$", said[0])
+    assert said[1] == "succeeded after 1 restart: 1 failed exit" and "was lost" in said[2]
+    assert said[3:] == [f"for the timeline: launch ctl show {folder.name[-8:]}"]
+
+    report = json.loads((folder / "report.json").read_text())
+    assert (report["name"], report["command"]) == ("team/exp 1", FAILS_ONCE[2:])
+    first, second = report["attempts"]
+    assert first["started_at"] < first["ended_at"] <= second["started_at"] < report["ended_at"]
+
+
+def test_a_quick_success_leaves_none_and_a_failure_leaves_one(launch):
+    launch.run("--report", "r.json", "true")
+    if json.loads((launch.folder / "r.json").read_text())["time"]["total_seconds"] < 0.9:
+        assert not (launch.folder / "state").exists()
+    launch.run("false", status=1)
+    assert runs(launch)[0]["state"] == "failed"
+
+
+def test_the_place_can_be_chosen_or_declined(launch):
+    job = launch.run("--history", "none", "--log-dir", "logs", *FAILS_ONCE)
+    assert not list(launch.folder.rglob("events.jsonl")) and "ctl show" not in job.err
+    assert launch.run("--history", "mine", *FAILS_ONCE).err.endswith(" --history mine\n")
+    assert len(runs(launch, "--history", "mine")) == 1 and not runs(launch)
+    launch.run(*FAILS_ONCE, env={"XDG_STATE_HOME": None, "HOME": launch.folder})
+    assert len(runs(launch, "--history", ".local/state/launch")) == 1
+
+
+def test_a_copy_lies_beside_the_logs_and_latest_leads_there(launch):
+    for name in "first", "second":
+        launch.run("--name", name, "--log-dir", "logs", "--tee", 3, *FAILS_ONCE)
+    latest = launch.folder / "logs" / "latest"
+    assert {path.name for path in latest.iterdir()} == FILES | {"attempt_0", "attempt_1"}
+    assert shown(launch, "logs/latest")["name"] == "second"
+    assert entries(latest) == entries(launch.history / runs(launch)[0]["folder"])
+
+
+def test_a_folder_of_the_users_named_latest_stays(launch):
+    launch.write("mine", "logs/latest")
+    launch.run("--log-dir", "logs", *FAILS_ONCE)
+    assert (launch.folder / "logs/latest").read_text() == "mine"
+
+
+def test_it_holds_no_secret_even_if_a_rank_prints_it(launch):
+    script = launch.write("""
+        import os, sys
+        raise SystemExit(f"refused: {os.environ['HF_TOKEN']} {sys.argv[1:]}")
+    """)
+    env = {"HF_TOKEN": 'SECRET"1234', "LAUNCH_TOKEN": "SECRET-2", "PET_ROLE": "r", "A": "SECRET-3"}
+    options = ["--env", "B=SECRET-4", "--log-dir", "logs", "--max-restarts", 1]
+    args = ["--api-key", "SECRET-5", "db.password=SECRET-6", "--max-tokens", "12345678"]
+    launch.run(*options, script, *args, env=env, status=1)
+    launch.run("ctl", "show", "--html", "page.html")
+    (folder,) = folders(launch)
+    kept = [place / name for place in (folder, launch.folder / "logs/latest") for name in FILES]
+    assert not [
+        path for path in [*kept, launch.folder / "page.html"] if "SECRET" in path.read_text()
+    ]
+    assert shown(launch)["command"][1:] == [re.sub("SECRET..", "(hidden)", word) for word in args]
+
+
+def test_it_is_current_while_the_job_runs_and_readable_after_sigkill(launch):
+    job = launch.start(*OBEDIENT).wait_for("up")
+    (launch.folder / "fail").touch()
+    folder = recorded(launch, "world_formed", 2)
+    wait_until(lambda: (folder / "report.json").exists() and shown(launch)["attempts"])
+    assert runs(launch)[0]["state"] == "running"
+    assert "still running" in launch.run("ctl", "show").out
+    kill_node(job)
+    job.wait()
+    wait_until(lambda: not launch.survivors())
+    report = shown(launch)
+    assert (report["state"], report["exit_code"]) == ("unfinished", None)
+    assert report["attempts"][0]["exit_code"] == 3
+    assert "launch is gone" in launch.run("ctl", "show").out
+
+
+def test_the_keeper_records_the_death_of_the_process_that_the_user_started(launch):
+    launch.start(*OBEDIENT).wait_for("up").signal(signal.SIGKILL).wait()
+    wait_until(lambda: not launch.survivors())
+    assert (runs(launch)[0]["exit_code"], runs(launch)[0]["headline"]) == (137, "launch was killed")
+
+
+def test_a_record_that_is_removed_begins_again(launch):
+    job = launch.start(*OBEDIENT)
+    folder = recorded(launch, "pulse")
+    folder.rename(launch.folder / "away")
+    (launch.folder / "done").touch()
+    job.wait(0)
+    assert runs(launch)[0]["state"] == "succeeded"
+
+
+def test_ctl_knows_a_running_job_by_its_name(launch):
+    name = launch.env["E2E_TEST_MARK"]
+    job = launch.start("--name", name, *OBEDIENT).wait_for("up")
+    launch.run("ctl", "stop", name)
+    job.wait(143)
+    assert shown(launch, name)["state"] == "stopped"
+
+
+def test_a_run_from_python_is_named_after_its_script(launch):
+    script = """
+        import ranklaunch
+        def work(rank): raise ValueError
+        if __name__ == "__main__": ranklaunch.spawn(work)
+    """
+    env = {"PYTHONPATH": ROOT / "lib" / "python", "LAUNCH_BINARY": ROOT / "build" / "launch"}
+    launch.start_command(sys.executable, launch.write(script, "sweep.py"), env=env).wait(1)
+    assert runs(launch)[0]["name"] == "sweep"
+
+
+def test_a_home_that_cannot_be_written_costs_nothing(launch):
+    job = launch.run(*FAILS_ONCE, env={"XDG_STATE_HOME": "/proc/state"})
+    assert "/proc/state" not in job.err and "ctl show" not in job.err
+    job = launch.run("--history", "/proc/state", *FAILS_ONCE)
+    assert job.err.count("--history: cannot make /proc/state") == 1
+
+
+def test_a_home_that_fills_and_empties_loses_nothing(launch):
+    small = launch.folder / "state"
+    small.mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=64k", "x", small], check=False
+    ).returncode:
+        pytest.skip("this machine does not allow mounts")
+    try:
+        (small / "filler").write_bytes(bytes(64 << 10))
+        job = launch.start("--history", launch.history, *OBEDIENT).wait_for("up")
+        (launch.folder / "fail").touch()
+        job.wait_for("up", 2).wait_for("No space left")
+        (small / "filler").unlink()
+        (launch.folder / "done").touch()
+        job.wait(0)
+        (folder,) = folders(launch)
+        assert len(entries(folder, "run_started")) == 1
+        assert [entry["exit_code"] for entry in entries(folder, "judged")] == [3, 0]
+        assert "restart 1 of 5" in (folder / "launch.log").read_text()
+    finally:
+        subprocess.run(["umount", "--lazy", small], check=True)
+
+
+@pytest.mark.parametrize("when", ["before the start", "later"])
+def test_a_stalled_home_holds_up_no_restart_and_no_exit(launch, disk, when):
+    launch.history = disk.content / "launch"
+    if when == "before the start":
+        disk.stall()
+    job = launch.start(*OBEDIENT, env={"XDG_STATE_HOME": disk.path}).wait_for("up")
+    if when == "later":
+        folder = recorded(launch, "pulse")
+        wait_until((folder / "report.json").exists)
+        disk.stall()
+    for attempt in 1, 2:
+        (launch.folder / "fail").touch()
+        job.wait_for("up", attempt + 1)
+    (launch.folder / "done").touch()
+    job.wait(0)
+
+
+def test_old_runs_are_pruned_and_nothing_else(launch):
+    launch.run(*FAILS_ONCE)
+    (first,) = folders(launch)
+    held = launch.start("--history", "elsewhere", *OBEDIENT)
+    live = wait_until(lambda: [f for f in launch.folder.glob("elsewhere/2*") if entries(f)])[0]
+    author = {key: entries(live)[0][key] for key in ("pid", "pid_start")}
+
+    def old(day, ended=True, **first_entry):
+        copy = copy_run(first, day, f"{day:08}", **first_entry)
+        if not ended:
+            lines = (copy / "events.jsonl").read_text().splitlines(keepends=True)
+            (copy / "events.jsonl").write_text("".join(lines[:-1]))
+        os.truncate(copy / "launch.log", 100 << 20)
+        return copy
+
+    fit = [old(20), old(19)]
+    running, far, newer = old(9, False, **author), old(8, False, pid_space="far"), old(7, version=2)
+    ended, killed, long_dead, annotated = (
+        old(6),
+        old(5, False),
+        old(4, False, pid_space="far"),
+        old(3),
+    )
+    os.utime(far / "events.jsonl", (0, os.stat(far).st_mtime - 86400))
+    os.utime(long_dead / "events.jsonl", (0, 0))
+    (annotated / "notes.txt").touch()
+    foreign = launch.write("mine", "state/launch/checkpoints/events.jsonl")
+
+    job = launch.start(*OBEDIENT)
+    wait_until(lambda: not (annotated / "events.jsonl").exists(), "the pruning")
+    (launch.folder / "done").touch()
+    job.wait(0), held.wait(0)
+    assert not any(folder.exists() for folder in (ended, killed, long_dead))
+    assert all((folder / "events.jsonl").exists() for folder in [first, *fit, running, far, newer])
+    assert (annotated / "notes.txt").exists() and foreign.exists()
+
+
+def test_many_jobs_share_one_home(launch):
+    for job in [launch.start("--name", "sweep", *FAILS_ONCE) for _ in range(40)]:
+        job.wait(0)
+    listed = runs(launch)
+    assert len({run["id"] for run in listed}) == 40
+    assert {(run["state"], run["attempts"]) for run in listed} == {("succeeded", 2)}
+
+
+def test_a_job_of_several_nodes_has_one_record_of_all_ranks(nodes):
+    jobs = [nodes.static(rank, 3, "-n", 2, "--max-restarts", 1) for rank in range(3)]
+    nodes.world(*jobs, size=6)
+    nodes.end_rank(5, 7)
+    nodes.world(*jobs, size=6)
+    folder = recorded(nodes.launch, "pulse")
+    nodes.finish(*jobs)
+    assert folders(nodes.launch) == [folder]
+    assert [len(attempt["ranks"]) for attempt in shown(nodes.launch)["attempts"]] == [6, 6]
+    assert "last words of rank 5" in nodes.launch.run("ctl", "show").out
+    assert ["succeeded after" in job.err for job in jobs] == [True, False, False]
+
+
+def test_a_node_that_loses_the_first_records_that(nodes):
+    first, second = (nodes.static(rank, 2, "--linger", 0) for rank in range(2))
+    nodes.world(first, second)
+    recorded(nodes.launch, "pulse")
+    kill_node(first)
+    second.wait(125), first.wait()
+    wait_until(lambda: not nodes.launch.survivors())
+    by_state = {run["state"]: run for run in runs(nodes.launch)}
+    assert by_state.keys() == {"unfinished", "failed"} and "lost" in by_state["failed"]["headline"]
