@@ -57,8 +57,9 @@ class ProcessRunner final : public Runner {
   /// Empty between attempts.
   std::vector<hang::LiveRank> live_ranks() const;
 
-  /// A file timer is about to signal this process.
   std::optional<std::string> folder_in_log_dir() const { return folders_.folder_in_log_dir(); }
+
+  /// A file timer is about to signal this process.
   void note_timer(pid_t pid, const std::string& scope);
 
   /// Some process has outlived SIGKILL.

@@ -145,7 +145,7 @@ def test_error_files_are_read_and_passed_up(launch):
         "--log-dir", "logs", script, env={"TORCHELASTIC_ERROR_FILE": "up.json"}, status=None
     )
     assert "KeyError: 'shard'" in job.err.splitlines()[0]
-    (own,) = launch.folder.glob("logs/*/attempt_0/0/error.json")
+    own = launch.folder / "logs/latest/attempt_0/0/error.json"
     expected = {**json.loads(own.read_text())["message"], "errorCode": job.status}
     assert json.loads((launch.folder / "up.json").read_text())["message"] == expected
 
@@ -165,10 +165,10 @@ def test_restarts_count_back_off_and_keep_their_logs_apart(launch):
     script = launch.write("def broken(:")
     job = launch.start("--max-restarts", 100, "--log-dir", "logs", "-r", 3, script)
     job.wait_for("restart 4 of 100").signal(signal.SIGTERM).wait(143)
-    notes = re.findall(r"SyntaxError.*; restart (\d) of 100(.*)", job.err)
+    notes = re.findall(r"SyntaxError.*; restart (\d) of 100(.*) \(", job.err)
     assert notes[:4] == [("1", ""), ("2", " in 250ms"), ("3", " in 500ms"), ("4", " in 1s")]
     for attempt in range(4):
-        (log,) = launch.folder.glob(f"logs/*/attempt_{attempt}/0/stderr.log")
+        log = launch.folder / f"logs/latest/attempt_{attempt}/0/stderr.log"
         assert log.read_text().count("SyntaxError") == 1
 
 

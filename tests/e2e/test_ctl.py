@@ -74,7 +74,7 @@ def test_signal_restart_and_stop(launch, job):
     job.wait_for("ready", 6)
     assert ctl_json(launch, "status", job.pid)["ranks"][0]["attempt"] == 1
     ctl(launch, "stop", job.pid)
-    assert job.wait(143).err.splitlines() == [
+    assert [line.split(" (")[0] for line in job.wait(143).err.splitlines()] == [
         "launch: launch ctl asked for a restart; restarting",
         "launch: stopped by launch ctl",
     ]

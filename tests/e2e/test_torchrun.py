@@ -104,8 +104,8 @@ def test_logs_and_console_agree(launch, both):
     )
 
     def files(tag):
-        (folder,) = (launch.folder / tag).iterdir()
-        logs = folder.rglob("*.log")
+        (folder,) = (launch.folder / tag).glob("*_*")
+        logs = folder.glob("attempt_*/**/*.log")
         return {str(p.relative_to(folder)): sorted(p.read_text().splitlines()) for p in logs}
 
     assert files("ours") == files("theirs")
