@@ -281,7 +281,9 @@ supervise::NodeResult Attempt::result() {
     const bool fell = rank.live.status.value_or(0) != 0 && !rank.result.told_to_stop;
     auto left = error_files_.of(rank.result.local_rank);
     if (fell || left.complaint) gather_evidence(rank);
-    if (fell) supervise::add_last_calls(rank.result.whereabouts, std::move(left.calls));
+    // One that raised before our signal, and then got stuck on its way out, has left them too.
+    if (fell || rank.result.complaint)
+      supervise::add_last_calls(rank.result.whereabouts, std::move(left.calls));
     results.push_back(rank.result);
   }
   const auto output_of = [this](const supervise::RankResult& rank) {

@@ -65,6 +65,20 @@ def test_a_time_out_names_the_rank_and_the_collective_on_two_nodes(nodes, fault)
     assert cause["collective"]["operation"] in ("all_reduce", "new_group")
 
 
+def test_ranks_that_get_stuck_as_they_exit_still_tell_their_collectives(launch):
+    slow_exit = """
+    class Slow:
+        def __del__(self, sleep=time.sleep):
+            sleep(1000)
+    sys.modules["slow"] = Slow()
+    """
+    script = launch.write(TRAIN.replace("    try:", slow_exit + "try:"), "train.py")
+    options = ["--preload", "--blame-timeout", 6, "--linger", 6, "--report", "r.json"]
+    job = launch.run("-n", 4, *options, script, "shape", 5, status=None)
+    cause = cause_of(launch)
+    assert cause["rank"] == 1 and FINDINGS["shape"] in cause["headline"], job.err
+
+
 @pytest.mark.parametrize("fault", ["stuck", "skip", "group", "no-group"])
 def test_ctl_stacks_names_them_while_the_job_hangs(launch, fault):
     job = launch.start("-n", 3, "--preload", launch.write(TRAIN, "train.py"), fault, 1000)
