@@ -17,7 +17,7 @@ supervise::Interruption describe_hang(const supervise::Due& due,
   const Diagnosis diagnosis = diagnose(stacks);
   supervise::Interruption why{.cause = supervise::Cause::kHang,
                               .exit_code = exit_status::kTimeLimit,
-                              .silence = Clock::now() - due.time + due.allowance};
+                              .silence = Clock::now() - due.time + due.silence};
   // Ranks that wait for another miss their heartbeats as well, so the stacks are the better guide.
   const bool all_wait = std::all_of(diagnosis.groups.begin(), diagnosis.groups.end(),
                                     [](const StackGroup& group) { return group.waits_for_peers; });
@@ -26,7 +26,7 @@ supervise::Interruption describe_hang(const supervise::Due& due,
     if (stack.rank == why.rank) why.host = stack.host;
   }
   const std::string silence =
-      sformat("no {} for {}", due.rank ? "heartbeat" : "output", format_duration(due.allowance));
+      sformat("no {} for {}", due.rank ? "heartbeat" : "output", format_duration(due.silence));
   why.certain =
       silent_hosts.empty() && (diagnosis.odd_rank ? diagnosis.certain : due.rank.has_value());
   if (!why.rank) {

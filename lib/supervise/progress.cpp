@@ -18,8 +18,9 @@ Due hang_due(const Progress& progress, const job::SupervisionSpec& spec) {
 
   if (!progress.first_beat) {
     if (!progress.last_output) return end_of_startup;
-    const Due silence{*progress.last_output + limit, limit};
-    return spec.startup_timeout ? later(silence, end_of_startup) : silence;
+    TimePoint time = *progress.last_output + limit;
+    if (spec.startup_timeout) time = std::max(time, end_of_startup.time);
+    return {time, time - *progress.last_output};
   }
   Due first{TimePoint::max()};
   for (const auto& pulse : progress.running) {

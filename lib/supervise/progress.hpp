@@ -23,7 +23,7 @@ struct Progress {
 
 struct Due {
   TimePoint time;           ///< it is a hang if nothing happens until then
-  Duration allowance{};     ///< the limit that would have been passed
+  Duration silence{};       ///< how long nothing will then have happened
   std::optional<int> rank;  ///< whose heartbeat is the most overdue
 };
 

@@ -133,6 +133,7 @@ TEST_CASE("silence becomes a hang") {
 
   spec.startup_timeout = 2min;
   CHECK(hang_due({start, start + 1s}, spec).time == start + 2min);
+  CHECK(hang_due({start, start + 90s}, spec).silence == 30s);
 }
 
 TEST_CASE("a survivor that ends by itself is not blamed for an error that it had lived with") {
