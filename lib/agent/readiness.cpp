@@ -6,6 +6,7 @@
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/spawn.hpp"
+#include "supervise/evidence.hpp"
 
 namespace launch::agent {
 namespace {
@@ -60,12 +61,14 @@ void ReadinessCheck::load_payloads() {
 void ReadinessCheck::check_health() {
   const auto& command = setup_.spec.supervision.health_check;
   if (!command) return on_ready_();
-  const auto fail = [this, command](const std::string& how) {
-    on_error_(launcher_error("the health check {} on {}: {}", how, os::host_name(),
-                             shorten(*command, 80)));
-  };
   output::WriteEnds ends;
   const auto stream = relay_.open_helper(setup_.spec.role, ends);
+  // Its last words say what is wrong. The command itself may hold a secret.
+  const auto fail = [this, stream](const std::string& how) {
+    const std::string said(trim(supervise::last_lines(stream->tail().text(), 1)));
+    on_error_(launcher_error("the health check {} on {}{}", how, os::host_name(),
+                             said.empty() ? "" : ": " + said));
+  };
   const os::Fd nothing = os::open_file("/dev/null", O_RDONLY);
   const pid_t pid = os::spawn({.path = "/bin/sh",
                                .argv = {"sh", "-c", *command},

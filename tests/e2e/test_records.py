@@ -272,3 +272,9 @@ def test_a_node_that_loses_the_first_records_that(nodes):
     wait_until(lambda: not nodes.launch.survivors())
     by_state = {run["state"]: run for run in runs(nodes.launch)}
     assert by_state.keys() == {"unfinished", "failed"} and "lost" in by_state["failed"]["headline"]
+
+
+def test_a_failed_health_check_is_recorded_by_its_words_and_not_its_command(launch):
+    launch.run("--health-check", "echo GPU 3 fell off; exit 7 # SECRET", "true", status=125)
+    assert runs(launch)[0]["headline"].endswith(": GPU 3 fell off")
+    assert not [path for path in folders(launch)[0].iterdir() if "SECRET" in path.read_text()]
