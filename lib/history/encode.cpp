@@ -1,6 +1,7 @@
 // What events.jsonl holds. Users keep these files, so names and meanings never change.
 
 #include <algorithm>
+#include <array>
 #include <sstream>
 
 #include "base/text.hpp"
@@ -111,9 +112,13 @@ struct Encoding {
 };
 
 void hide_in(Json& json, const std::vector<std::string>& secrets) {
+  // These hold words of ours, which must stay even if an argument such as --sort-key equals one.
+  constexpr std::array kOurWords{"event", "phase", "sign", "reason", "outcome"};
   if (json.is_string()) json = job::hide(json.get<std::string>(), secrets);
   if (!json.is_structured()) return;
-  for (Json& part : json) hide_in(part, secrets);
+  for (const auto& part : json.items()) {
+    if (std::ranges::count(kOurWords, part.key()) == 0) hide_in(part.value(), secrets);
+  }
 }
 
 }  // namespace
@@ -172,17 +177,14 @@ std::string encode_pulse(const Stamp& stamp, const std::vector<NodeMemory>& node
 }
 
 std::string hide_in_json(const std::string& text, const std::vector<std::string>& secrets) {
-  const auto occurs = [&](const std::string& secret) {
-    const std::string quoted = report::to_line(secret);
-    return contains(text, quoted.substr(1, quoted.size() - 3));
-  };
-  if (std::ranges::none_of(secrets, occurs)) return text;
+  if (secrets.empty()) return text;
+  const auto format = text.starts_with("{\n") ? report::to_lines : report::to_line;
   std::string hidden;
   for (std::istringstream values(text); !(values >> std::ws).eof();) {
     Json value;
     values >> value;
     hide_in(value, secrets);
-    hidden += report::to_line(value);
+    hidden += format(value);
   }
   return hidden;
 }

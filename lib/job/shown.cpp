@@ -48,7 +48,13 @@ std::vector<std::string> secrets_of(const JobSpec& spec, const Environment& env)
 }
 
 std::string hide(std::string text, const std::vector<std::string>& secrets) {
-  for (const auto& secret : secrets) text = replace_all(text, secret, kHidden);
+  for (const auto& secret : secrets) {
+    text = replace_all(text, secret, kHidden);
+    if (!contains(text, secret.substr(0, kShortestSecret))) continue;
+    // A long line may have been cut short in the middle of it.
+    for (std::size_t kept = secret.size() - 1; kept >= kShortestSecret; --kept)
+      text = replace_all(text, secret.substr(0, kept) + "...", kHidden);
+  }
   return text;
 }
 

@@ -278,3 +278,12 @@ def test_a_failed_health_check_is_recorded_by_its_words_and_not_its_command(laun
     launch.run("--health-check", "echo GPU 3 fell off; exit 7 # SECRET", "true", status=125)
     assert runs(launch)[0]["headline"].endswith(": GPU 3 fell off")
     assert not [path for path in folders(launch)[0].iterdir() if "SECRET" in path.read_text()]
+
+
+@pytest.mark.parametrize("before", [190, 470])
+def test_a_secret_stays_hidden_where_a_long_line_is_cut(launch, before):
+    script = launch.write(f"import os; raise ValueError('x' * {before} + os.environ['A_TOKEN'])")
+    env = {"A_TOKEN": "SECRET" + "0123456789" * 5}
+    launch.run("--max-restarts", 1, script, "--sort-key", "run_ended", env=env, status=1)
+    assert not [path for path in folders(launch)[0].iterdir() if "SECRET01" in path.read_text()]
+    assert runs(launch)[0]["state"] == "failed"
