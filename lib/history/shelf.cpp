@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 
 #include "base/error.hpp"
 #include "base/path.hpp"
@@ -105,16 +106,12 @@ std::uint64_t size_of_run(const std::string& folder) {
   return size;
 }
 
-bool is_over(const std::string& folder) {
-  const std::string events = sformat("{}/{}", folder, kEventsFile);
-  try {
-    const Overview run = read_overview(folder);
-    if (run.end || run.life != Life::kSilent) return !run.runs();
-  } catch (const Error&) {
-    // It may be about to be written, or be a later release's.
-    if (age_of(folder) < kGivenUpAfter) return false;
-  }
-  return age_of(events) >= kGivenUpAfter;
+bool is_over(const std::string& folder) try {
+  const Overview run = read_overview(folder);
+  if (run.end || run.life != Life::kSilent) return !run.runs();
+  return age_of(sformat("{}/{}", folder, kEventsFile)) >= kGivenUpAfter;
+} catch (const Error&) {
+  return false;  // it may be about to be written, or be a later release's, or the user's own
 }
 
 // Whatever else the user has put there stays.
@@ -154,7 +151,8 @@ std::vector<std::string> Shelf::folders() const {
 }
 
 void Shelf::prune() const {
-  const std::vector<std::string> runs = folders();
+  std::vector<std::string> runs = folders();
+  std::erase_if(runs, std::not_fn(ends_with_id));
   if (!is_due_for_pruning(runs.size())) return;
   std::uint64_t size = 0;
   for (const auto& folder : runs) {
@@ -170,6 +168,12 @@ bool Shelf::is_due_for_pruning(std::size_t runs) const {
   const os::Fd file = os::open_file(mark, O_WRONLY | O_CREAT);
   if (file) ::futimens(file.get(), nullptr);
   return true;
+}
+
+bool ends_with_id(std::string_view name) {
+  constexpr std::size_t kIdLength = 8;
+  const std::size_t mark = name.find_last_not_of("0123456789abcdef");
+  return name.size() > kIdLength && mark == name.size() - kIdLength - 1 && name[mark] == '_';
 }
 
 bool began_together(const std::string& folder, const std::string& other) {

@@ -35,6 +35,9 @@ class Shelf {
   std::string path_;
 };
 
+/// Whether a name ends as those of our folders do, on the shelf and under --log-dir.
+bool ends_with_id(std::string_view name);
+
 /// Whether two of `folders` were begun in the same second.
 bool began_together(const std::string& folder, const std::string& other);
 

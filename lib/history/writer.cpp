@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/path.hpp"
 #include "history/entries.hpp"
+#include "history/shelf.hpp"
 #include "os/files.hpp"
 
 namespace launch::history {
@@ -30,6 +32,16 @@ void append(const std::string& path, const std::string& first_line, std::string&
     lines.erase(0, lines.size() - rest.size());
   }
   if (error != 0) throw system_failure("write " + path, error);
+}
+
+// A link of the user's own by that name, which may lead to a checkpoint, stays.
+void link_as_latest(const std::string& folder) {
+  const std::string link = os::parent_path(folder) + "/latest";
+  std::error_code no_link;
+  const std::string old = std::filesystem::read_symlink(link, no_link);
+  const bool is_ours =
+      ends_with_id(old) && (!os::exists(link) || os::exists(sformat("{}/{}", link, kEventsFile)));
+  if (no_link || is_ours) os::replace_link(link, file_name(folder));
 }
 
 bool sync_record(const std::string& folder) {
@@ -68,8 +80,7 @@ void Writer::flush() {
   writer_.run(
       [place = place_, batch = std::exchange(held_, {}), link = place_->is_latest && !linked_] {
         Batch unwritten = write(*place, batch);
-        if (link && unwritten.problem.empty())
-          os::replace_link(os::parent_path(place->folder) + "/latest", file_name(place->folder));
+        if (link && unwritten.problem.empty()) link_as_latest(place->folder);
         return unwritten;
       },
       [this](const Batch& unwritten) { take_back(unwritten); });

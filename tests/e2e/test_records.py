@@ -84,8 +84,11 @@ def test_a_copy_lies_beside_the_logs_and_latest_leads_there(launch):
     assert entries(latest) == entries(launch.history / runs(launch)[0]["folder"])
 
 
-def test_a_folder_of_the_users_named_latest_stays(launch):
-    launch.write("mine", "logs/latest")
+@pytest.mark.parametrize("target", [None, "checkpoint_00000100"])
+def test_a_file_or_link_of_the_users_named_latest_stays(launch, target):
+    launch.write("mine", f"logs/{target or 'latest'}")
+    if target:
+        (launch.folder / "logs/latest").symlink_to(target)
     launch.run("--log-dir", "logs", *FAILS_ONCE)
     assert (launch.folder / "logs/latest").read_text() == "mine"
 
@@ -232,6 +235,9 @@ def test_old_runs_are_pruned_and_nothing_else(launch):
     os.utime(long_dead / "events.jsonl", (0, 0))
     (annotated / "notes.txt").touch()
     foreign = launch.write("mine", "state/launch/checkpoints/events.jsonl")
+    dated = launch.write("mine", "state/launch/2020-01-10_000000_bert_20200110/events.jsonl")
+    for path in dated, dated.parent:
+        os.utime(path, (0, 0))
 
     job = launch.start(*OBEDIENT)
     wait_until(lambda: not (annotated / "events.jsonl").exists(), "the pruning")
@@ -239,7 +245,7 @@ def test_old_runs_are_pruned_and_nothing_else(launch):
     job.wait(0), held.wait(0)
     assert not any(folder.exists() for folder in (ended, killed, long_dead))
     assert all((folder / "events.jsonl").exists() for folder in [first, *fit, running, far, newer])
-    assert (annotated / "notes.txt").exists() and foreign.exists()
+    assert (annotated / "notes.txt").exists() and foreign.exists() and dated.exists()
 
 
 def test_many_jobs_share_one_home(launch):
