@@ -303,7 +303,7 @@ void Group::perform(const action::Forward& forward) {
 void Group::perform(const action::Exit& exit) {
   held_alarm_.reset();
   with_.runner.close();
-  publish(fact::GroupEnded{exit.why, membership_.launcher == 0 || cut_off_});
+  publish(fact::GroupEnded{exit.why, membership_.launcher == 0 || cut_off_, cut_off_});
   try {
     // A node that never got as far as joining still owes the others its reason.
     if (cluster::spans_nodes(with_.spec.rendezvous)) open_cluster();

@@ -73,6 +73,18 @@ bool is_labelled(const std::string& folder, const std::string& wanted) {
          name.substr(0, id).ends_with(sformat("_{}_", wanted));
 }
 
+// A node that was cut off has a record of its own, which must not pass for the job's.
+std::string folder_of_whole_job(const Shelf& shelf, const Overview& found) {
+  if (!found.partial()) return found.folder;
+  const Found whole = find_runs(shelf, 1, [&](const Overview& one) {
+    const bool overlaps = one.run.time <= found.end->time &&
+                          (one.runs() || one.run.time + to_seconds(one.elapsed) >= found.run.time);
+    return !one.partial() && one.run.meets_others && one.run.run_id == found.run.run_id &&
+           one.run.name == found.run.name && overlaps;
+  });
+  return whole.runs.empty() ? found.folder : whole.runs.front().folder;
+}
+
 // A name, or a job's run id, may come back; then the newest run is meant.
 std::string choose_run(const Shelf& shelf, const std::optional<std::string>& wanted) {
   const Found named = find_runs(shelf, 1, [&](const Overview& one) {
@@ -83,7 +95,10 @@ std::string choose_run(const Shelf& shelf, const std::optional<std::string>& wan
     if (!wanted || (!named.runs.empty() && contains(problem, sformat("_{}_", *wanted))))
       log::warn("{}", problem);
   }
-  if (!named.runs.empty()) return named.runs.front().folder;
+  if (!named.runs.empty()) {
+    const Overview& found = named.runs.front();
+    return found.run.id == wanted ? found.folder : folder_of_whole_job(shelf, found);
+  }
   if (!wanted) throw usage_error("no run that can be read is recorded in {}", shelf.path());
 
   const Found begun = find_runs(shelf, 2, [&](const Overview& one) {
@@ -98,11 +113,17 @@ std::string choose_run(const Shelf& shelf, const std::optional<std::string>& wan
   throw usage_error("no run '{}' is recorded in {}; see launch ctl history", *wanted, shelf.path());
 }
 
+std::string find_record(const job::CtlRequest& request, const Environment& env) {
+  if (request.job) {
+    for (const std::string& folder : {*request.job, *request.job + "/latest"}) {
+      if (os::exists(sformat("{}/{}", folder, kEventsFile))) return folder;
+    }
+  }
+  return choose_run(find_shelf(request, env), request.job);
+}
+
 std::string show_run(const job::CtlRequest& request, const Environment& env) {
-  // A name may have a slash too, as in team/experiment.
-  const bool is_folder = request.job && contains(*request.job, "/") && os::exists(*request.job);
-  const Story story =
-      read_story(is_folder ? *request.job : choose_run(find_shelf(request, env), request.job));
+  const Story story = read_story(find_record(request, env));
   if (story.damaged_lines > 0) {
     log::warn("{}/{}: passed over {}, cut short or damaged", story.folder, kEventsFile,
               count_of(story.damaged_lines, "line"));

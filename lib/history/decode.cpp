@@ -29,7 +29,8 @@ RunEnded end_of(const json& entry) {
           .exit_code = entry.at("exit_code"),
           .attempts = entry.at("attempts"),
           .reason = entry.at("reason"),
-          .headline = entry.at("headline")};
+          .headline = entry.at("headline"),
+          .partial = entry.at("partial")};
 }
 
 Cause cause_of(const json& judged) {

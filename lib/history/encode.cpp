@@ -143,7 +143,8 @@ std::string encode(const RunEnded& end) {
               {{"exit_code", end.exit_code},
                {"attempts", end.attempts},
                {"reason", end.reason},
-               {"headline", end.headline}});
+               {"headline", end.headline},
+               {"partial", end.partial}});
 }
 
 std::string encode(const supervise::Event& event, Duration elapsed) {

@@ -53,6 +53,7 @@ struct RunEnded {
   int attempts = 0;
   std::string reason;  ///< empty for success
   std::string headline;
+  bool partial = false;  ///< the view of a node that did not lead the job to its end
 };
 
 /// One launcher's ranks in one attempt.

@@ -14,6 +14,7 @@ std::string runs_json(const std::vector<Overview>& runs) {
     json["id"] = one.run.id;
     json["name"] = one.run.name;
     json["state"] = one.state();
+    json["partial"] = one.partial();
     json["exit_code"] = one.end ? Json(one.end->exit_code) : Json();
     json["attempts"] = one.attempts;
     json["started_at"] = one.run.time;
@@ -37,6 +38,7 @@ std::optional<std::string> story_json(const Story& story, const std::string& rep
     return std::nullopt;
   json["id"] = story.run.id;
   json["state"] = story.state();
+  json["partial"] = story.partial();
   json["folder"] = story.folder;
   if (json["ended_at"].is_null()) {
     json["time"] = report::describe(story.time);

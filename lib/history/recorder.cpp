@@ -55,7 +55,7 @@ Recorder::~Recorder() {
 
 void Recorder::follow(supervise::EventStream& events) {
   if (!spec_.history.enabled) return;
-  speaks_for_job_ = !subject_.meets_others() || spec_.rendezvous.node_rank == 0;
+  speaks_for_job_ = leads_job_ = !subject_.meets_others() || spec_.rendezvous.node_rank == 0;
   events.subscribe([this](const supervise::Event& event) { on_event(event); });
   messages_.when_added([this] { loop_.post([this] { flush_soon(); }); });
   pulse_timer_.start_at(subject_.start().moment + kShortestRecorded, [this] { pulse(); });
@@ -69,13 +69,15 @@ void Recorder::on_event(const supervise::Event& event) {
   } else if (const auto* formed = std::get_if<fact::WorldFormed>(&event.fact)) {
     world_ = formed->membership;
     ++attempts_;
-    speaks_for_job_ |= world_->launcher == 0;
+    leads_job_ = world_->launcher == 0;
+    speaks_for_job_ |= leads_job_;
   } else if (const auto* judged = std::get_if<fact::Judged>(&event.fact)) {
     worth_keeping_ |= judged->verdict.restart;
     report_is_stale_ = true;
   } else if (const auto* ended = std::get_if<fact::GroupEnded>(&event.fact)) {
     // A node that was cut off, or turned away, knows what no other record tells.
     speaks_for_job_ |= ended->speaks_for_job && (world_ || ended->why);
+    leads_job_ &= !ended->cut_off;
   }
   flush_soon();
 }
@@ -145,6 +147,7 @@ RunStarted Recorder::describe_run() const {
   return {.time = subject_.start().time,
           .id = os::random_uuid().substr(0, 8),
           .name = job::hide(job::name_of(spec_), secrets_),
+          .run_id = spec_.rendezvous.run_id.value_or(""),
           .host = os::host_name(),
           .working_folder = os::parent_path(os::absolute_path("file")),
           .command = job::shown_command(spec_, env_),
@@ -201,7 +204,8 @@ void Recorder::conclude(const supervise::Verdict& verdict) {
       .exit_code = verdict.exit_code,
       .attempts = attempts_,
       .reason = cause ? name_of(cause->reason) : "",
-      .headline = cause ? shorten(job::hide(cause->headline, secrets_), kLongestHeadline) : ""}));
+      .headline = cause ? shorten(job::hide(cause->headline, secrets_), kLongestHeadline) : "",
+      .partial = !leads_job_}));
   flush();
 }
 

@@ -82,6 +82,7 @@ class Recorder {
   std::optional<job::Membership> world_;
   supervise::Phase phase_ = supervise::Phase::kStarting;
   int attempts_ = 0;
+  bool leads_job_ = false;  ///< as its first node, now
   bool speaks_for_job_ = false;
 
   bool worth_keeping_ = false;

@@ -59,6 +59,7 @@ struct Overview {
   int attempts = 0;
 
   bool runs() const { return !end && life == Life::kAlive; }
+  bool partial() const { return end && end->partial; }
 
   /// succeeded, failed, stopped, running or unfinished.
   const char* state() const;

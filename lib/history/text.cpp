@@ -14,6 +14,7 @@ constexpr std::size_t kLastAttemptsShown = 7;
 constexpr std::size_t kLinesQuoted = 6;
 constexpr std::size_t kLongestLineQuoted = 200;
 constexpr std::size_t kLongestValue = 1000;
+constexpr const char* kPartial = "one node's view; the job as a whole may have ended otherwise";
 
 std::string one_line(std::string_view text) {
   return replace_all(replace_all(printable(text), "\n", " "), "\t", " ");
@@ -83,6 +84,7 @@ std::string format_share(Duration part, Duration whole) {
 std::string outcome_phrase(const Story& story) {
   std::string phrase = story.state();
   if (!story.end) phrase = "is " + phrase;
+  if (story.partial()) phrase += " on " + story.run.host;
   if (story.end && story.end->exit_code != 0)
     phrase += sformat(" with status {}", story.end->exit_code);
   return story.attempts > 1 ? phrase + " after " + count_of(story.attempts - 1, "restart") : phrase;
@@ -95,6 +97,7 @@ std::vector<std::pair<std::string, std::string>> facts_of(const Story& story) {
   words.insert(words.end(), run.command.begin(), run.command.end());
   std::vector<std::pair<std::string, std::string>> facts{
       {"ending", ending_of(story)},
+      {"note", story.partial() ? kPartial : ""},
       {"command", quote_words(words)},
       {"folder", run.working_folder},
       {"nodes", list_some(story.hosts())},
@@ -130,11 +133,13 @@ std::string runs_table(const std::vector<Overview>& runs) {
   for (const auto& one : runs) {
     std::string state = one.state();
     if (state == "failed") state += sformat(" {}", one.end->exit_code);
+    if (one.partial()) state += "*";
     rows.push_back({shorten(one_line(one.run.id), 8), format_date(one.run.time, "%F %R"),
-                    shorten(one_line(one.run.name), 20), std::move(state),
+                    shorten(one_line(one.run.name), 19), std::move(state),
                     format_duration(one.elapsed), std::to_string(std::max(one.attempts, 1) - 1)});
   }
-  return format_table(rows);
+  const bool any_partial = std::ranges::any_of(runs, &Overview::partial);
+  return format_table(rows) + (any_partial ? sformat("* {}\n", kPartial) : "");
 }
 
 std::string story_text(const Story& story, bool all) {

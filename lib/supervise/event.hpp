@@ -62,6 +62,7 @@ struct Judged {
 struct GroupEnded {
   std::optional<Interruption> why;  ///< if it came after the last verdict, or in place of one
   bool speaks_for_job = true;       ///< no other node will print the summary
+  bool cut_off = false;             ///< from the other nodes, which may be going on
 };
 /// The other nodes have been told.
 struct GroupLeft {};

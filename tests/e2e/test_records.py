@@ -11,7 +11,7 @@ import disks
 import multinode
 import pytest
 from harness import ROOT, wait_until
-from multinode import kill_node
+from multinode import QUICK_HEARTBEAT, kill_node, signal_node
 from records import FAILS_ONCE, FILES, copy_run, entries, folders, runs, shown
 
 disk, nodes = disks.disk, multinode.nodes  # fixtures
@@ -80,7 +80,7 @@ def test_a_copy_lies_beside_the_logs_and_latest_leads_there(launch):
         launch.run("--name", name, "--log-dir", "logs", "--tee", 3, *FAILS_ONCE)
     latest = launch.folder / "logs" / "latest"
     assert {path.name for path in latest.iterdir()} == FILES | {"attempt_0", "attempt_1"}
-    assert shown(launch, "logs/latest")["name"] == "second"
+    assert shown(launch, "logs/latest")["name"] == shown(launch, "logs")["name"] == "second"
     assert entries(latest) == entries(launch.history / runs(launch)[0]["folder"])
 
 
@@ -293,3 +293,22 @@ def test_a_secret_stays_hidden_where_a_long_line_is_cut(launch, before):
     launch.run("--max-restarts", 1, script, "--sort-key", "run_ended", env=env, status=1)
     assert not [path for path in folders(launch)[0].iterdir() if "SECRET01" in path.read_text()]
     assert runs(launch)[0]["state"] == "failed"
+
+
+def test_the_record_of_a_node_that_was_cut_off_does_not_pass_for_the_jobs(nodes):
+    launch, conf = nodes.launch, f"{QUICK_HEARTBEAT},last_call_timeout=0.1"
+    first = nodes.c10d("1:2", conf=conf)
+    nodes.world(first)
+    second = nodes.c10d("1:2", conf=conf)
+    nodes.world(first, second)
+    signal_node(second, signal.SIGSTOP)
+    nodes.world(first)
+    (launch.folder / "exit.0").write_text("0")
+    first.wait(0)
+    signal_node(second, signal.SIGCONT)
+    second.wait(125)
+    part, whole = runs(launch)
+    assert (part["partial"], whole["partial"]) == (True, False)
+    assert shown(launch)["id"] == shown(launch, "rank")["id"] == whole["id"]
+    assert "failed 125*" in launch.run("ctl", "history").out
+    assert "one node's view" in launch.run("ctl", "show", part["id"]).out
