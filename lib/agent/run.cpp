@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/agent.hpp"
+#include "agent/false_start.hpp"
 #include "agent/folders.hpp"
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -71,13 +72,15 @@ int run(const job::JobSpec& spec, const Environment& env) {
   for (const auto& warning : spec.warnings) log::warn("{}", warning);
   if (spec.dry_run) return show_plan(spec, env);
   Reporter reporter = excusing_errors(spec, env, [&] { return Reporter(spec, env); });
-  return reporting_errors(reporter, [&] {
+  bool got_going = false;
+  const int exit_code = reporting_errors(reporter, [&] {
     os::hide_inherited_descriptors();
     os::open_procfs_to_user();
     const Setup setup = excusing_errors(spec, env, [&] { return set_up(spec, env); });
     for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
     const sigset_t signals = take_over_signals(spec.supervision);
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
+    got_going = true;
     const int status = guard(signals, [&](Lifeline& lifeline) {
       lifeline.tidy_up = [&] { folder.remove(); };
       return reporting_errors(
@@ -86,6 +89,9 @@ int run(const job::JobSpec& spec, const Environment& env) {
     folder.release();
     return status;
   });
+  if (!got_going && exit_code != exit_status::kUsage)
+    record_false_start(spec, env, reporter, messages);
+  return exit_code;
 }
 
 }  // namespace launch::agent

@@ -312,3 +312,14 @@ def test_the_record_of_a_node_that_was_cut_off_does_not_pass_for_the_jobs(nodes)
     assert shown(launch)["id"] == shown(launch, "rank")["id"] == whole["id"]
     assert "failed 125*" in launch.run("ctl", "history").out
     assert "one node's view" in launch.run("ctl", "show", part["id"]).out
+
+
+def test_a_missing_program_is_recorded_and_a_refused_command_line_is_not(launch):
+    launch.run("--nproc", "many", "true", status=2)
+    launch.run("--log-dir", "/proc/logs", "true", status=2)
+    assert not folders(launch)
+    job = launch.run("trian.py", status=127)
+    assert job.err == f"launch: {runs(launch)[0]['headline']}\n"
+    assert shown(launch, "trian")["exit_code"] == 127
+    assert "trian.py" in (folders(launch)[0] / "launch.log").read_text()
+    assert "failed with status 127" in launch.run("ctl", "show").out
