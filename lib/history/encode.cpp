@@ -40,8 +40,9 @@ std::vector<Node> nodes_of(const supervise::Verdict& verdict) {
 std::string last_lines_of_hanging_rank(const supervise::Verdict& verdict) {
   const auto& cause = verdict.root_cause;
   if (!cause || cause->reason != supervise::Reason::kHang) return "";
+  // If no rank stands out, rank 0 is the one that says how far the job came.
   const auto rank =
-      std::ranges::find(verdict.ranks, cause->rank.value_or(-1), &supervise::RankResult::rank);
+      std::ranges::find(verdict.ranks, cause->rank.value_or(0), &supervise::RankResult::rank);
   return rank == verdict.ranks.end() ? "" : rank->last_lines;
 }
 

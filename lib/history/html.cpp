@@ -37,7 +37,7 @@ std::string time_table(const report::TimeSpent& time) {
       rows, format_duration(time.lost()), format_duration(time.total()));
 }
 
-std::string quotation(const char* title, const std::string& text, bool unfolded) {
+std::string quotation(const std::string& title, const std::string& text, bool unfolded) {
   if (text.empty()) return "";
   return sformat("<details{}><summary>{}</summary><pre>{}</pre></details>\n",
                  unfolded ? " open" : "", title, escape_markup(text));
@@ -54,7 +54,8 @@ std::string attempt_section(const Story& story, const Chapter& chapter) {
   if (!cause.remark.empty()) html += sformat("<p>{}</p>\n", escape_markup(cause.remark));
   return html +
          quotation(hang ? "The ranks' stacks, grouped" : "The evidence", cause.detail, unfolded) +
-         quotation("Its last lines", cause.last_lines, unfolded);
+         quotation(sformat("Rank {}'s last lines", cause.rank.value_or(0)), cause.last_lines,
+                   unfolded);
 }
 
 std::string memory_section(const Story& story) {

@@ -47,7 +47,9 @@ std::string chapter_text(const Story& story, const Chapter& chapter) {
   if (cause.reason == name_of(supervise::Reason::kHang)) {
     // Its first line says where the ranks were. The page has the stacks below it.
     text += paragraph("    ", cause.detail.substr(0, cause.detail.find('\n')));
-    if (!cause.last_lines.empty()) text += "  its last lines:\n" + quote_end(cause.last_lines);
+    if (!cause.last_lines.empty())
+      text += sformat("  rank {}'s last lines:\n{}", cause.rank.value_or(0),
+                      quote_end(cause.last_lines));
   } else {
     text += quote_end(cause.detail);
   }
@@ -77,7 +79,8 @@ std::string ending_of(const Story& story) {
 }  // namespace
 
 std::string format_share(Duration part, Duration whole) {
-  const double share = whole > Duration() ? 100 * to_seconds(part) / to_seconds(whole) : 0;
+  const double share =
+      part >= 1ms && whole > Duration() ? 100 * to_seconds(part) / to_seconds(whole) : 0;
   return share > 0 && share < 0.5 ? "<1%" : sformat("{:.0f}%", share);
 }
 

@@ -280,3 +280,8 @@ def test_the_metrics_pass_promtool(launch):
     assert values['launch_restarts_total{reason="exit"}'] == "1"
     assert values['launch_restarts_total{reason="hang"}'] == "0"
     assert float(values["launch_time_since_progress_seconds"]) >= 0
+
+
+def test_a_hang_of_all_ranks_shows_how_far_rank_0_came(launch):
+    launch.run("-n", 2, "--hang-timeout", 1, "sh", "-c", "echo step $RANK; sleep 1000", status=124)
+    assert "rank 0's last lines:\n    step 0\n" in launch.run("ctl", "show").out
