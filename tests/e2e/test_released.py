@@ -1,4 +1,4 @@
-"""What was written against release 0.1.0, or stored by it, keeps working."""
+"""What was written against a release, or stored by it, keeps working."""
 
 import inspect
 import json
@@ -34,6 +34,15 @@ def test_a_report_has_every_field(launch):
         assert new[name] == old[name]
     for name in "rank", "reason", "message", "detail", "certain":
         assert new["root_cause"][name] == old["root_cause"][name]
+
+
+def test_a_runs_record_is_read_whole(launch):
+    record = RELEASED.with_name("0.2.0") / "run"
+    job = launch.run("ctl", "show", record)
+    said = ["succeeded after 2 restarts", "batch 300 has no labels", "fetching shard 5"]
+    assert job.err == "" and all(words in job.out for words in [*said, "39.3s of 1m57s was lost"])
+    report = json.loads(launch.run("ctl", "show", "--json", record).out)
+    assert json.loads((record / "report.json").read_text()).items() <= report.items()
 
 
 def test_a_plan_has_every_field(launch):

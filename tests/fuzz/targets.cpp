@@ -11,6 +11,7 @@
 #include "cluster/protocol/messages.hpp"
 #include "ctl/messages.hpp"
 #include "hang/stack_text.hpp"
+#include "history/render.hpp"
 #include "net/address.hpp"
 #include "output/line_mixer.hpp"
 #include "plan/gpus.hpp"
@@ -145,13 +146,19 @@ void evidence(std::string_view input) {
   hang::parse_py_spy(input);
 }
 
+void record(std::string_view input) {
+  const history::Story story = history::decode_story(input);
+  promise(!contains(history::story_text(story, true), "\x1b"));
+  promise(!contains(history::story_page(story), "<script"));
+}
+
 }  // namespace
 
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all{
-      {"argv", argv},       {"config", config},     {"store", store},
-      {"frames", frames},   {"messages", messages}, {"hosts", hosts},
-      {"devices", devices}, {"lines", lines},       {"evidence", evidence}};
+      {"argv", argv},         {"config", config}, {"store", store},     {"frames", frames},
+      {"messages", messages}, {"hosts", hosts},   {"devices", devices}, {"lines", lines},
+      {"evidence", evidence}, {"record", record}};
   return all;
 }
 
