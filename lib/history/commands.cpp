@@ -1,6 +1,10 @@
 #include "history/commands.hpp"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
+#include <span>
+#include <variant>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -14,6 +18,7 @@ namespace launch::history {
 namespace {
 
 constexpr std::size_t kRunsListed = 20;
+constexpr std::size_t kReaders = 4;
 constexpr std::size_t kLargestReport = 1 << 30;
 
 Shelf find_shelf(const job::CtlRequest& request, const Environment& env) {
@@ -31,19 +36,44 @@ struct Found {
   std::size_t unread = 0;
 };
 
-// Reads from the newest run on, until it has `most` that it wants.
+/// A run, or why it cannot be read.
+using Reading = std::variant<Overview, std::string>;
+
+// On several threads, since the time goes to parsing here, and to waiting on NFS.
+std::vector<Reading> read_overviews(std::span<const std::string> folders) {
+  std::vector<Reading> readings(folders.size());
+  std::atomic<std::size_t> next = 0;
+  const auto read = [&] {
+    for (std::size_t i = next++; i < folders.size(); i = next++) {
+      try {
+        readings[i] = read_overview(folders[i]);
+      } catch (const Error& error) {
+        readings[i] = error.what();
+      }
+    }
+  };
+  std::vector<std::future<void>> readers(std::min(kReaders, folders.size()));
+  for (auto& reader : readers) reader = std::async(read);
+  for (auto& reader : readers) reader.get();
+  return readings;
+}
+
+// Reads from the newest run on, in ever larger batches, until it has `most` that it wants.
 template <typename Wanted>
 Found find_runs(const Shelf& shelf, std::size_t most, const Wanted& is_wanted) {
   const std::vector<std::string> folders = shelf.folders();
   Found found{.unread = folders.size()};
-  for (const auto& folder : folders) {
-    if (found.runs.size() >= most && !began_together(folder, found.runs.back().folder)) break;
-    --found.unread;
-    try {
-      if (Overview run = read_overview(folder); is_wanted(run))
-        found.runs.push_back(std::move(run));
-    } catch (const Error& error) {
-      found.problems.emplace_back(error.what());
+  std::vector<Reading> batch;
+  for (std::size_t i = 0, in_batch = 0; i < folders.size(); ++i, ++in_batch, --found.unread) {
+    if (found.runs.size() >= most && !began_together(folders[i], found.runs.back().folder)) break;
+    if (in_batch == batch.size()) {
+      batch = read_overviews(std::span(folders).subspan(i, std::min(i + kReaders, found.unread)));
+      in_batch = 0;
+    }
+    if (const auto* problem = std::get_if<std::string>(&batch[in_batch])) {
+      found.problems.push_back(*problem);
+    } else if (auto& run = std::get<Overview>(batch[in_batch]); is_wanted(run)) {
+      found.runs.push_back(std::move(run));
     }
   }
   std::ranges::stable_sort(found.runs, std::greater(),
