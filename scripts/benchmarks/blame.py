@@ -8,7 +8,7 @@ from pathlib import Path
 from common import BUILD, LAUNCH, medians, print_table
 
 TRAIN = """
-import time, torch, torch.distributed as dist
+import os, pathlib, time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(512, 512))
 batch, times = torch.ones(256, 512), []
@@ -17,8 +17,12 @@ for step in range(600):
     model(batch).sum().backward()
     times.append(time.perf_counter() - start)
 if dist.get_rank() == 0:
-    print(sorted(times)[len(times) // 2])
-dist.destroy_process_group()
+    threads = pathlib.Path("/proc/self/task").iterdir()
+    ours = [one for one in threads if (one / "comm").read_text() == "launch-inspect\\n"]
+    ran = sum(int((one / "schedstat").read_text().split()[0]) for one in ours) / 1e9
+    print(sorted(times)[len(times) // 2], ran / sum(times))
+dist.barrier()
+os._exit(0)  # after DDP, gloo now and then aborts in the interpreter's own exit
 """
 
 
@@ -33,13 +37,18 @@ def report_verdict() -> None:
 
 
 def report_cost(script: Path) -> None:
+    shares = []
+
     def step(inspect: str) -> float:
         command = [*LAUNCH, "--nproc", "2", "--inspect", inspect, str(script)]
-        return float(subprocess.check_output(command))
+        seconds, share = map(float, subprocess.check_output(command).split())
+        shares.append(share)
+        return seconds
 
     steps = medians({"none": lambda: step("none"), "auto": lambda: step("auto")}, 7)
     rows = [[way, f"{t * 1000:.2f} ms", f"{t / steps['none']:.3f}"] for way, t in steps.items()]
     print_table("A DDP step on 2 ranks", ["--inspect", "median", "ratio"], rows)
+    print(f"\nThe thread that answers ran for at most {max(shares):.4%} of the training time.")
 
 
 if __name__ == "__main__":
