@@ -36,7 +36,7 @@ RankResult replay(const Part& part, int rank, const Setting& setting) {
     output += signal == SIGABRT ? "Fatal Python error: Aborted\n"
                                 : "Fatal Python error: Segmentation fault\n";
     output +=
-        "\nThread 0x00007f11 (most recent call first):\n  File \"/work/run.py\", line 40 in train\n"
+        "\nThread 0x00007f11 (most recent call first):\n  File \"/code/run.py\", line 40 in train\n"
         "\nExtension modules: numpy._core, torch._C (total: 2)\n";
   }
   RankResult result{.rank = rank,

@@ -6,13 +6,13 @@ namespace launch::supervise {
 namespace {
 
 constexpr int kAborted = 134;
-constexpr const char* kOwnCode = "/work/model.py";
+constexpr const char* kOwnCode = "/code/model.py";
 constexpr const char* kCollective = "/env/site-packages/torch/distributed/distributed_c10d.py";
 constexpr const char* kBackward = "/env/site-packages/torch/autograd/graph.py";
 
 std::string traceback(const std::string& error, const std::string& file = kOwnCode) {
   const std::string text =
-      "Traceback (most recent call last):\n  File \"/work/run.py\", line 40, in <module>\n"
+      "Traceback (most recent call last):\n  File \"/code/run.py\", line 40, in <module>\n"
       "    train()\n  File \"" +
       file + "\", line 7, in call\n    work.wait()\n" + error;
   return "[rank@]: " + replace_all(text, "\n", "\n[rank@]: ") + "\n";
