@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "keep/version.hpp"
+#include "os/fd.hpp"
+
+namespace launch::keep {
+
+/// A memfd. The launcher never maps it, so it does not count as the launcher's memory. Any thread
+/// may read or write. Everything here throws Error.
+class Buffer {
+ public:
+  /// `reusable` itself if it holds `size`, since its pages are there already; or else a new one.
+  static std::shared_ptr<Buffer> of_at_least(std::uint64_t size,
+                                             std::shared_ptr<Buffer> reusable = nullptr);
+
+  explicit Buffer(std::uint64_t capacity);
+
+  int fd() const { return fd_.get(); }
+  std::uint64_t id() const { return id_; }
+  std::uint64_t capacity() const { return capacity_; }
+
+  /// Into `bytes`, whose memory is reused.
+  void read(std::uint64_t offset, std::size_t size, std::string& bytes) const;
+  void write(std::uint64_t offset, std::string_view bytes) const;
+
+ private:
+  os::Fd fd_;
+  std::uint64_t id_;
+  std::uint64_t capacity_;
+};
+
+struct Piece {
+  PieceId id;
+  std::uint64_t size = 0;
+  std::shared_ptr<Buffer> buffer;
+  bool lent = false;  ///< a rank has restored from it, and may see any change to it
+};
+
+}  // namespace launch::keep

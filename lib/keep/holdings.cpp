@@ -1,0 +1,112 @@
+#include "keep/holdings.hpp"
+
+#include <algorithm>
+
+namespace launch::keep {
+namespace {
+
+bool is_own(const PieceId& id, const Seat& seat) {
+  return id.version.replicated() ||
+         (id.rank >= seat.first_rank && id.rank < seat.first_rank + seat.ranks);
+}
+
+}  // namespace
+
+void Holdings::add(Piece piece) {
+  const PieceId id = piece.id;
+  pieces_[id] = std::move(piece);
+}
+
+Piece* Holdings::find(const PieceId& id) {
+  const auto found = pieces_.find(id);
+  return found != pieces_.end() ? &found->second : nullptr;
+}
+
+std::vector<Piece> Holdings::pieces() const {
+  std::vector<Piece> all;
+  for (const auto& [id, piece] : pieces_) all.push_back(piece);
+  return all;
+}
+
+std::vector<Version> Holdings::whole(const Seat& seat) const {
+  std::map<Version, int> counts;
+  for (const auto& [id, piece] : pieces_) {
+    if (is_own(id, seat)) ++counts[id.version];
+  }
+  std::vector<Version> versions;
+  for (const auto& [version, count] : counts) {
+    if (version.replicated() || count == seat.ranks) versions.push_back(version);
+  }
+  return versions;
+}
+
+bool Holdings::is_exhausted_without(int rank, const Seat& seat) const {
+  return std::ranges::none_of(pieces_, [&](const auto& entry) {
+    const PieceId& id = entry.first;
+    if (id.version.replicated()) return rank != seat.first_rank || id.version > pins_.agreed;
+    return id.rank == rank && id.version > pins_.agreed;
+  });
+}
+
+void Holdings::begin(const Seat& seat, const std::optional<Version>& restored) {
+  const auto is_void = [&](const Version& version) {
+    return !restored || version > *restored || version.world_size != restored->world_size;
+  };
+  // The last copies protect the job until the first of this attempt have arrived.
+  if (pins_.copied && is_void(*pins_.copied)) pins_.copied.reset();
+  pins_ = {.agreed = restored, .copied = pins_.copied};
+  std::erase_if(pieces_, [&](const auto& entry) {
+    const PieceId& id = entry.first;
+    return is_void(id.version) || (!is_own(id, seat) && !is_needed(id.version));
+  });
+}
+
+void Holdings::pin(const Seat& seat, const Pins& pins) {
+  const auto copied = pins.copied ? pins.copied : pins_.copied;
+  pins_ = pins;
+  pins_.copied = copied;
+  // An earlier attempt's copies may be of ranks that this node is not sent any more.
+  std::erase_if(pieces_, [&](const auto& entry) {
+    const PieceId& id = entry.first;
+    return !is_own(id, seat) && !is_needed(id.version) &&
+           id.version.generation < pins_.agreed->generation;
+  });
+}
+
+bool Holdings::is_needed(const Version& version) const {
+  return version >= pins_.agreed || version == pins_.copying || version == pins_.copied ||
+         version == pins_.saving;
+}
+
+std::optional<std::shared_ptr<Buffer>> Holdings::make_room(int rank, int most) {
+  int count = 0;
+  Piece* oldest_free = nullptr;
+  for (auto& [id, piece] : pieces_) {
+    if (id.rank != rank) continue;
+    ++count;
+    if (oldest_free == nullptr && !is_needed(id.version)) oldest_free = &piece;
+  }
+  if (oldest_free == nullptr)
+    return count < most ? std::optional<std::shared_ptr<Buffer>>(nullptr) : std::nullopt;
+  // A thread that still reads it has a reference too.
+  const bool reusable = !oldest_free->lent && oldest_free->buffer.use_count() == 1;
+  std::shared_ptr<Buffer> buffer = reusable ? oldest_free->buffer : nullptr;
+  pieces_.erase(PieceId(oldest_free->id));
+  return buffer;
+}
+
+std::vector<Piece> Holdings::last_to_save(const Seat& seat, bool newest_is_common,
+                                          bool with_copies) const {
+  const auto versions = whole(seat);
+  std::vector<Piece> chosen;
+  for (const auto& [id, piece] : pieces_) {
+    const bool wanted = newest_is_common ? !versions.empty() && id.version == versions.back()
+                                         : id.version >= pins_.agreed;
+    if ((wanted && (with_copies || is_own(id, seat))) ||
+        (with_copies && id.version == pins_.copied))
+      chosen.push_back(piece);
+  }
+  return chosen;
+}
+
+}  // namespace launch::keep

@@ -1,0 +1,189 @@
+#include "keep/peers.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "rpc/wire.hpp"
+
+namespace launch::keep {
+namespace {
+
+constexpr const char* kSizeMethod = "keep.size";
+constexpr const char* kReadMethod = "keep.read";
+constexpr int kThreads = 4;
+constexpr std::uint64_t kChunkSize = 1 << 20;
+constexpr std::uint64_t kChunksInFlight = 4;
+constexpr Duration kDialLimit = 10s;
+constexpr Duration kCallLimit = 60s;
+
+os::Fd listen_on(const std::string& address) {
+  os::Fd listener = os::listen_tcp(address, 0);
+  if (!listener) throw system_failure("listen on " + address);
+  return listener;
+}
+
+std::size_t chunk_size(const Piece& piece, std::uint64_t offset) {
+  return offset < piece.size ? std::min(kChunkSize, piece.size - offset) : 0;
+}
+
+}  // namespace
+
+struct Peers::Download {
+  std::string line;
+  Piece piece;
+  Done done;
+  std::uint64_t asked = 0;
+  std::uint64_t stored = 0;
+};
+
+Peers::Peers(os::Loop& loop, std::string token, std::string address, Find find)
+    : loop_(loop),
+      token_(std::move(token)),
+      address_(std::move(address)),
+      find_(std::move(find)),
+      pool_(kThreads),
+      acceptor_(loop, listen_on(address_), [this](os::Fd socket) { admit(std::move(socket)); }) {
+  service_.handle(kSizeMethod, rpc::kOnLoop, [this](const rpc::Request& request) {
+    request.reply(
+        std::to_string(find_or_throw(rpc::unpack<ChunkRequest>(request.body()).piece).size));
+  });
+  service_.handle(kReadMethod, rpc::kOnLoop,
+                  [this](const rpc::Request& request) { serve_chunk(request); });
+}
+
+// Serving.
+
+void Peers::admit(os::Fd socket) {
+  if (callers_.size() >= os::stranger_limit()) return;
+  const auto caller = callers_.emplace(callers_.end());
+  caller->emplace(service_, std::move(socket),
+                  rpc::Connection::Options{
+                      .side = rpc::Side::kListener,
+                      .token = token_,
+                      .on_close = [this, caller](const rpc::Closure&) { callers_.erase(caller); }});
+}
+
+const Piece& Peers::find_or_throw(const PieceId& id) const {
+  const Piece* piece = find_(id);
+  if (piece == nullptr)
+    throw launcher_error("it does not have step {} of rank {}", id.version.step, id.rank);
+  return *piece;
+}
+
+// The task's reference keeps the buffer from being reused under it.
+void Peers::serve_chunk(const rpc::Request& request) {
+  const auto asked = rpc::unpack<ChunkRequest>(request.body());
+  pool_.submit([this, request, piece = find_or_throw(asked.piece), offset = asked.offset] {
+    try {
+      std::string chunk = pool_.buffers().take();
+      piece.buffer->read(offset, chunk_size(piece, offset), chunk);
+      request.reply(std::move(chunk));
+    } catch (const Error& error) {
+      request.fail(error.what());
+    }
+  });
+}
+
+// Fetching.
+
+void Peers::fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> reusable,
+                  Done done) {
+  const net::Endpoint endpoint{from.address, from.port};
+  const auto [entry, fresh] = lines_.try_emplace(endpoint.text(), loop_);
+  const auto download = std::make_shared<Download>(
+      Download{entry->first, {id, 0, std::move(reusable)}, std::move(done)});
+  entry->second.downloads.push_back(download);
+  if (fresh) connect(endpoint);
+  if (entry->second.connection) ask_size(download);
+}
+
+void Peers::cancel() {
+  lines_.clear();
+}
+
+void Peers::connect(const net::Endpoint& endpoint) {
+  const std::string key = endpoint.text();
+  lines_.at(key).dialer.dial(endpoint, kDialLimit, [this, key](net::Dialer::Dialed dialed) {
+    if (!dialed.socket) return fail_line(key, dialed.problem);
+    Line& line = lines_.at(key);
+    const auto on_close = [this, key](const rpc::Closure& closure) { fail_line(key, closure.why); };
+    line.connection.emplace(service_, std::move(dialed.socket),
+                            rpc::Connection::Options{.token = token_, .on_close = on_close});
+    for (const auto& download : line.downloads) ask_size(download);
+  });
+}
+
+void Peers::fail_line(const std::string& key, const std::string& problem) {
+  const std::string why = sformat("{}: {}", key, problem);
+  const Downloads failed = std::move(lines_.at(key).downloads);
+  lines_.erase(lines_.find(key));
+  for (const auto& download : failed) download->done(std::nullopt, why);
+}
+
+void Peers::call(const std::shared_ptr<Download>& download, const char* method,
+                 std::uint64_t offset,
+                 std::function<void(const std::shared_ptr<Download>&, std::string)> take) {
+  lines_.at(download->line)
+      .connection->peer()
+      .call(method, rpc::pack(ChunkRequest{download->piece.id, offset}), kCallLimit,
+            [this, meant = std::weak_ptr(download), take = std::move(take)](rpc::Result result) {
+              const auto still = meant.lock();
+              if (!still) return;
+              try {
+                if (!result.ok()) throw launcher_error("{}", result.body);
+                take(still, std::move(result.body));
+              } catch (const Error& error) {
+                end(still, sformat("{}: {}", still->line, error.what()));
+              }
+            });
+}
+
+void Peers::ask_size(const std::shared_ptr<Download>& download) {
+  call(download, kSizeMethod, 0, [this](const auto& same, const std::string& size) {
+    Piece& piece = same->piece;
+    piece.size = std::max<std::int64_t>(parse_integer(size).value_or(0), 0);
+    piece.buffer = Buffer::of_at_least(piece.size, std::move(piece.buffer));
+    ask_chunks(same);
+  });
+}
+
+void Peers::ask_chunks(const std::shared_ptr<Download>& download) {
+  const std::uint64_t size = download->piece.size;
+  if (download->stored == size) return end(download, "");
+  for (; download->asked < std::min(size, download->stored + kChunksInFlight * kChunkSize);
+       download->asked += kChunkSize) {
+    call(download, kReadMethod, download->asked,
+         [this, offset = download->asked](const auto& same, std::string chunk) {
+           store_chunk(same, offset, std::move(chunk));
+         });
+  }
+}
+
+void Peers::store_chunk(const std::shared_ptr<Download>& download, std::uint64_t offset,
+                        std::string chunk) {
+  const std::size_t size = chunk.size();
+  if (size != chunk_size(download->piece, offset))
+    throw launcher_error("its size is not as announced");
+  pool_.submit([this, meant = std::weak_ptr(download), buffer = download->piece.buffer, offset,
+                size, chunk = std::move(chunk)]() mutable {
+    std::string problem;
+    try {
+      buffer->write(offset, chunk);
+    } catch (const Error& error) {
+      problem = error.what();
+    }
+    pool_.buffers().give(std::move(chunk));
+    loop_.post([this, meant, size, problem] {
+      const auto still = meant.lock();
+      if (!still) return;
+      still->stored += size;
+      problem.empty() ? ask_chunks(still) : end(still, problem);
+    });
+  });
+}
+
+void Peers::end(const std::shared_ptr<Download>& download, const std::string& problem) {
+  lines_.at(download->line).downloads.remove(download);
+  download->done(problem.empty() ? std::optional(download->piece) : std::nullopt, problem);
+}
+
+}  // namespace launch::keep
