@@ -1,0 +1,104 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/setup.hpp"
+#include "hang/stack_hook.hpp"
+#include "os/children.hpp"
+#include "os/worker.hpp"
+#include "output/relay.hpp"
+
+namespace launch::agent {
+
+/// The next attempt's ranks, started ahead. Each is the rank's own command, which the hook
+/// (lib/python/hook/standby.py) stops after the script's imports. They serve an attempt all
+/// together, or not at all. Over its socket, each says:
+///
+///     ready [NOTE]   it has paused, or still waits; NOTE says why that was early
+///     stale          a file that it has read has changed
+///     unfit WHY      no later one would do better
+///
+/// and is sent "?", to say that again, or "!" with the variables that have changed, to go on.
+class Standby {
+ public:
+  struct Surroundings {
+    const Setup& setup;
+    os::Loop& loop;
+    os::Reaper& reaper;
+    output::Relay& relay;
+    os::RunFolder& run_folder;
+    const hang::StackHook& hook;
+  };
+
+  struct Released {
+    pid_t pid = 0;
+    output::Channels channels;
+  };
+
+  explicit Standby(Surroundings surroundings);
+  ~Standby();
+
+  /// Starts the ranks of the foreseen plan after `delay`, if they `may_start` then.
+  void start_after(Duration delay, std::function<plan::Plan()> foresee,
+                   std::function<bool()> may_start);
+  /// Brings that start forward.
+  void hurry(Duration delay);
+
+  /// Asks whether they can be the ranks of `plan`, and ends them if not. `done` follows within a
+  /// second, from the loop.
+  void confirm(const plan::Plan& plan, std::function<void(bool)> done);
+
+  /// After `confirm`: lets them run, as unreaped children that nobody watches. By local rank; none
+  /// if they cannot serve after all.
+  std::vector<Released> release(const plan::Plan& plan);
+
+  /// Says why there will be none, once.
+  void give_up(const std::string& why);
+
+  void dismiss();
+
+  std::vector<pid_t> pids() const;
+
+ private:
+  struct Rank {
+    Environment env;  ///< as planned
+    output::Channels channels;
+    os::Fd socket;
+    std::optional<os::Watch> watch;
+    os::Fd silent_input;  ///< keeps its standard input open and empty
+    pid_t pid = 0;
+    bool ready = false;
+  };
+
+  void start();
+  void start_rank(const plan::Plan& plan, int index);
+  void listen(Rank& rank);
+  void hear(Rank& rank, std::string_view message);
+  void on_exit(const Rank& rank, const os::Exit& exit);
+  bool all_ready() const;
+  void end_confirmation(bool usable);
+  void say_once(const std::string& line);
+
+  Surroundings with_;
+  os::Worker starter_;  ///< the ranks die with its thread
+  std::function<plan::Plan()> foresee_;
+  std::function<bool()> may_start_;
+  os::Timer next_start_;
+  std::list<Rank> ranks_;
+  int serial_ = 0;  ///< of those ranks
+  std::function<void(bool)> on_confirmed_;
+  os::Timer patience_;
+  bool confirmed_ = false;
+  bool given_up_ = false;
+  std::set<std::string> said_;
+};
+
+/// Why ranks like this running one cannot stand by.
+std::optional<std::string> obstacle_to_standby(pid_t rank);
+
+}  // namespace launch::agent

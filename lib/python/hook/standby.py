@@ -1,0 +1,208 @@
+"""Lets a rank that stands by run its script through the last top-level import, and then wait.
+
+The interpreter runs the script itself, as always. A trace function only looks for the line at which
+to stop, and early_guard.py may stop it sooner. lib/agent/standby.hpp describes the packets.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+_ast = __import__("_ast")
+_signal = __import__("_signal")
+_select = __import__("select")
+
+LOOK_FOR_CHANGES_EVERY_MS = 1000
+# A script that has one of these may yet set a variable that torch's compiler reads as it loads.
+COMPILER_WORDS = [b"TORCHDYNAMO", b"TORCHINDUCTOR", b"TORCH_COMPILE", b"TORCH_LOGS", b"TRITON_"]
+COMPILER_WORDS += [b"TMPDIR"]
+# With which schedulers and people ask a job to save.
+WARNINGS = {getattr(_signal, f"SIG{name}") for name in "HUP INT TERM USR1 USR2 URG XCPU".split()}
+VOLATILE_LIST = os.path.join(os.path.dirname(__file__), "volatile")
+
+
+def has_import(node: "Any") -> bool:
+    if isinstance(node, (_ast.Import, _ast.ImportFrom)):
+        return True
+    if not isinstance(node, (_ast.If, _ast.Try, _ast.With, _ast.ExceptHandler)):
+        return False
+    blocks = (getattr(node, name, ()) for name in ("body", "handlers", "orelse", "finalbody"))
+    return any(has_import(child) for block in blocks for child in block)
+
+
+def begins_the_work(node: "Any") -> bool:
+    """A loop, or `if __name__ == "__main__"`."""
+    subject = getattr(getattr(node, "test", None), "left", None)
+    return isinstance(node, (_ast.For, _ast.While)) or getattr(subject, "id", "") == "__name__"
+
+
+def first_line_after_imports(source: bytes) -> float:
+    body = compile(source, "<script>", "exec", _ast.PyCF_ONLY_AST).body
+    length = 0
+    for position, node in enumerate(body):
+        if begins_the_work(node):
+            break
+        if has_import(node):
+            length = position + 1
+    if length == len(body):
+        return float("inf")
+    parts = [body[length], *getattr(body[length], "decorator_list", [])]
+    return min(int(part.lineno) for part in parts)
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read() if os.path.isfile(path) else b""
+    except OSError:
+        return b""
+
+
+def holds_gpu_memory() -> bool:
+    """Whether a library other than torch has made a context."""
+    if b"/libcuda.so" not in read("/proc/self/maps"):
+        return False
+    import ctypes
+
+    context = ctypes.c_void_p()
+    ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+    return bool(context)
+
+
+class Standby:
+    def __init__(self, make_guard: "Any", launcher: int, real_input: "int | None") -> None:
+        self._launcher = launcher
+        self._real_input = real_input
+        self._silent_input = os.fstat(0).st_ino if os.fstat(0).st_mode & 0o010000 else None
+        self._variables = dict(os.environ)
+        self._main = vars(sys.modules["__main__"])
+        self._stop_line = 0.0
+        self._rest_of_script = b""
+        self._released = False
+        # Until it waits, where the script's handlers can be put aside.
+        self._held_back = WARNINGS - _signal.pthread_sigmask(_signal.SIG_BLOCK, WARNINGS)
+        traced = sys.gettrace()
+        sys.settrace(self._on_call)
+        self._guard: Any = None
+        self._guard = make_guard(
+            self._pause_early, set(os.fsdecode(read(VOLATILE_LIST)).split("\0"))
+        )
+        if traced:
+            self._pause_early("a debugger or a coverage tool traces the script")
+            sys.settrace(traced)
+
+    def _on_call(self, frame: "FrameType", _event: str, _arg: object) -> "Any":
+        if self._guard is None:
+            return None
+        name = frame.f_code.co_name
+        if name != "<module>" or frame.f_globals is not self._main or self._stop_line:
+            self._guard.on_call(frame, name)
+            return None
+        self._guard.note_source(frame.f_code.co_filename)
+        source = read(frame.f_code.co_filename)
+        try:
+            self._stop_line = first_line_after_imports(source) if source else 1
+        except (SyntaxError, ValueError):
+            self._stop_line = 1  # it has just been edited, which the guard will notice
+        if self._stop_line != float("inf"):
+            self._rest_of_script = b"\n".join(source.splitlines()[int(self._stop_line) - 1 :])
+        return self._on_line
+
+    def _on_line(self, frame: "FrameType", event: str, _arg: object) -> "Any":
+        at_end = event == "return" and self._stop_line == float("inf")
+        if not self._released and (frame.f_lineno >= self._stop_line or at_end):
+            self._load_what_torch_would()
+            self._pause("")
+        return self._on_line
+
+    def _load_what_torch_would(self) -> None:
+        """Building any optimizer imports torch._dynamo, which takes seconds."""
+        if "torch" not in sys.modules or b"load_dotenv(" in self._rest_of_script:
+            return
+        others = [
+            path for path in self._guard.sources if path != os.path.abspath(self._main["__file__"])
+        ]
+        text = self._rest_of_script + b"".join(map(read, others))
+        if any(word in text for word in COMPILER_WORDS):
+            return
+        try:
+            __import__("torch._dynamo")
+        except Exception:
+            return  # the script will meet that itself, if it needs the module
+
+    def _pause_early(self, why: str) -> None:
+        self._pause(f"ranks that stand by stop where {why}; what follows waits for the restart")
+
+    def _pause(self, note: str) -> None:
+        if self._released:
+            return
+        self._released = True
+        self._guard.switch_off()
+        sys.settrace(None)
+        try:
+            changes = self._wait(note)
+        except BaseException:
+            os._exit(125)
+        for name, value in changes.items():
+            if os.environ.get(name) == self._variables.get(name):  # unless the script has set it
+                os.environ[name] = value
+        os.close(self._launcher)
+        if self._real_input is not None:
+            if os.fstat(0).st_ino == self._silent_input:
+                os.dup2(self._real_input, 0)
+            os.close(self._real_input)
+
+    def _wait(self, note: str) -> "dict[str, str]":
+        if holds_gpu_memory():
+            self._leave("unfit an import takes memory on a GPU")
+        # A scheduler may signal every process, and the script's handlers would save a stale state.
+        numbers = [n for n in _signal.valid_signals() if callable(_signal.getsignal(n))]
+        handlers = {number: _signal.signal(number, lambda *_: None) for number in numbers}
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, self._held_back)
+        __import__("gc").collect()  # which would otherwise fall due during the restart
+        poller = _select.poll()
+        poller.register(self._launcher, _select.POLLIN)
+        packet = b"?"
+        while not packet.startswith(b"!"):
+            self._leave_if_stale()
+            if packet:
+                os.write(self._launcher, os.fsencode(f"ready {note}"))
+            packet = b""
+            if poller.poll(LOOK_FOR_CHANGES_EVERY_MS) and not (
+                packet := os.read(self._launcher, 1 << 16)
+            ):
+                os._exit(0)
+        for number, handler in handlers.items():
+            _signal.signal(number, handler)
+        return dict(entry.split("=", 1) for entry in os.fsdecode(packet[1:]).split("\0")[:-1])
+
+    def _leave_if_stale(self) -> None:
+        path = self._guard.changed_file()
+        if path is None:
+            return
+        # Such as a checkpoint: the next ones stop before they look at it. An edit to code is rare.
+        if path not in self._guard.sources:
+            with open(VOLATILE_LIST, "ab") as file:
+                file.write(os.fsencode(path) + b"\0")
+        self._leave(f"stale {path}")
+
+    def _leave(self, last_words: str) -> None:
+        os.write(self._launcher, os.fsencode(last_words))
+        while os.read(self._launcher, 1 << 16):  # until launch has heard, and ends this process
+            pass
+        os._exit(0)
+
+
+def start(make_guard: "Any", launcher: int, real_input: "int | None" = None) -> None:
+    if os.getsid(0) != os.getpid():
+        os.write(launcher, b"unfit the wrapper runs a Python before the one that it execs")
+        _signal.pause()
+        os._exit(0)
+    for fd in launcher, real_input:
+        if fd is not None:
+            os.set_inheritable(fd, False)
+    Standby(make_guard, launcher, real_input)
