@@ -1,0 +1,27 @@
+#pragma once
+
+#include "supervise/calls_json.hpp"
+
+// Outcomes as they travel between launchers. Any change raises rpc::kProtocolVersion.
+namespace launch::supervise {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Whereabouts, place, waits_for_peers, groups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Collective, group, number, operation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Complaint, message, time, about_peer, vague, error_file,
+                                   ambiguous, later_words, timed_out_in)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, rank, local_rank, pid, host, status, signal,
+                                   told_to_stop, killed_by_us, started_at, ended_at, peak_memory,
+                                   complaint, expired_timer, out_of_memory, last_lines, log_folder,
+                                   wanted_input, whereabouts, fell_with_others, gpu_trouble,
+                                   gpu_fault, role)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, cause, exit_code, message, detail, rank, host,
+                                   time, certain, collective, silence)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KilledProcess, pid, name, host, signal)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeResult, attempt, ranks, interruptions, killed, kept_a_step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RootCause, rank, host, reason, message, headline, detail,
+                                   certain, collective, remark, silence, gpu_trouble, role)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, restarts, quick_failures)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, attempt, restart, delay, exit_code, ledger, root_cause,
+                                   ranks, killed)
+
+}  // namespace launch::supervise
