@@ -35,7 +35,7 @@ SELF_PORTRAIT = """
                 repr(s.buffer), fcntl.fcntl(s, fcntl.F_GETFL), fcntl.fcntl(s, fcntl.F_GETFD)]
 
     def lasting(env):
-        by_job = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE")
+        by_job = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", "LAUNCH_KEEP")
         return {name: name in by_job or value for name, value in env}
 
     native = subprocess.getoutput("env -0").split("\\0")[:-1]

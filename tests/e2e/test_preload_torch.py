@@ -19,7 +19,7 @@ REPORT = """
 
     def report(model, **more):
         weights = b"".join(p.detach().numpy().tobytes() for p in model.parameters())
-        by_job = ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE",
+        by_job = ("LAUNCH_KEEP", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE",
                   "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR")
         print(json.dumps({
             "rank": os.environ["RANK"],

@@ -5,10 +5,11 @@ interpreter has opened the script. It imports there, and forks there. Only a ran
 interpreter then runs the script as it always does: `__main__`, tracebacks and the exit are its own.
 
     bootstrap, start, hook        get from `python -c` to that place
+    channel, setup                hear from the launcher
     scan, origins, discover       decide what to import, without running anything
-    loader, trial                 import it, in steps that can be taken back
+    loader, steps, trial          import it, in steps that can be taken back
     variables, watch, hazards     find what makes an import unfit to share
-    server, rank, openmp          fork, and turn the child into a rank
+    server, rank, openmp, stacks  fork, and turn the child into a rank
     libraries, library_state      list what is special about particular libraries, and apply it
     hidden_modules                hand the rank each module when it asks for it
 """

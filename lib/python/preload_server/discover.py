@@ -5,18 +5,23 @@ from __future__ import annotations
 import ast
 import importlib.util
 import os
+import sys
 import warnings
 import zipfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from . import scan
 from .origins import Origin, Origins
-from .setup import is_bundle
+from .setup import Setup, is_bundle
 from .steps import Agenda, Import, Place, Step, left_out, lineage, package_of
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_CURES = {
+    scan.ENVIRON: "; give --env instead, or use --standby",
+    "sys.path": "; set PYTHONPATH instead, or use --standby",
+}
 
 
 class _File(NamedTuple):
@@ -51,11 +56,12 @@ def _imports_of(node: ast.AST, package: str) -> list[Import]:
 
 
 class _Walk:
-    def __init__(self, origins: Origins) -> None:
+    def __init__(self, origins: Origins, varying: frozenset[str] = frozenset()) -> None:
         self.agenda = Agenda()
         self.barrier: str | None = None  # the first change, after which nothing is preloaded
         self.held_back: list[Import] = []
         self._origins = origins
+        self._varying = varying
         self._place = Place.TOP
         self._seen: set[str] = set()
         # By bare name, across files: a wrong match costs speed, and never a result.
@@ -120,7 +126,7 @@ class _Walk:
             if change.variables is None:
                 self.agenda.writes_unknown = self.agenda.writes_unknown or file.at(change.line)
             else:
-                self.agenda.written |= change.variables
+                self.agenda.written.update(change.variables)
 
     def _block(self, file: _File, body: Iterable[ast.AST], certain: bool) -> None:
         """`certain`: these statements run, and the script has not begun its real work yet."""
@@ -128,6 +134,8 @@ class _Walk:
             for found in _imports_of(node, file.package):
                 if self._import(found, certain) is Origin.MISSING and not self.barrier:
                     certain = False  # the block ends here, with an ImportError
+            if certain and self._take_setting(file, node):
+                continue
             self._look_for_change(file, list(scan.run_at_once(node)))
             if isinstance(node, ast.If):
                 guard = scan.is_main_guard(node)
@@ -143,6 +151,17 @@ class _Walk:
             if file.is_main and isinstance(node, (ast.For, ast.While)):
                 certain = False
 
+    def _take_setting(self, file: _File, node: ast.AST) -> bool:
+        setting = None if self.barrier else file.scope.setting(node)
+        if setting is None or setting.key in self._varying:
+            return False
+        self.agenda.settings.append(setting)
+        if setting.action in ("append", "insert"):
+            setting.apply()  # the user's modules may be there
+        else:
+            self.agenda.written -= Counter([setting.key])
+        return True
+
     def _look_for_change(self, file: _File, nodes: list[ast.AST]) -> None:
         pending = [(file, nodes)]
         while pending and not self.barrier:
@@ -154,7 +173,9 @@ class _Walk:
 
     def _first_change(self, file: _File, nodes: list[ast.AST]) -> str | None:
         for change in file.scope.changes(nodes):
-            return f"{file.at(change.line)} changes {change.what} first"
+            return (
+                f"{file.at(change.line)} changes {change.what} first{_CURES.get(change.what, '')}"
+            )
         for touch in file.scope.touches(nodes):
             origin = self._origins.of_package(touch.package)
             # Most scripts call the standard library early on, to set up warnings and logging.
@@ -172,7 +193,7 @@ class _Walk:
             if certain:
                 self.held_back.append(found)
         elif origin is Origin.INSTALLED and certain:
-            self.agenda.steps.append(Step((found,), self._place))
+            self.agenda.steps.append(Step((found,), self._place, False, len(self.agenda.settings)))
         return origin
 
 
@@ -180,6 +201,9 @@ def _only_named(walk: _Walk, origins: Origins, modules: list[str]) -> list[str]:
     """Cuts the agenda down to `modules`. Returns those that a change holds back."""
     agenda = walk.agenda
     at_top = [path for step in agenda.steps for path in step.imports[0].paths()]
+    settings = {
+        path: step.settings for step in agenda.steps[::-1] for path in step.imports[0].paths()
+    }
     agenda.steps, held_back = [], []
     order = {path: at_top.index(path) for path in at_top}
     for module in sorted(dict.fromkeys(modules), key=lambda name: order.get(name, len(at_top))):
@@ -191,18 +215,19 @@ def _only_named(walk: _Walk, origins: Origins, modules: list[str]) -> list[str]:
             agenda.notes.append(left_out([module], "it is your own, not an installed package"))
             agenda.steps += walk.named_own_module(module)
         elif module in at_top:
-            agenda.steps.append(Step.of(module))
+            agenda.steps.append(Step.of(module, settings=settings[module]))
         elif any(p in agenda.postponed and p not in at_top for p in lineage(module)):
             held_back.append(module)
         else:
-            agenda.steps.append(Step.of(module, Place.NAMED))
+            agenda.steps.append(Step.of(module, Place.NAMED, settings=len(agenda.settings)))
     return held_back
 
 
-def discover(origins: Origins, program: str, is_module: bool, modules: list[str]) -> Agenda:
-    """With `modules`, the program only decides their order, and which of them must wait."""
-    walk = _Walk(origins)
-    walk.program(program, is_module)
+def discover(origins: Origins, setup: Setup) -> Agenda:
+    """With --preload=MODULES, the program only decides their order, and which of them must wait."""
+    path, modules = list(sys.path), setup.modules
+    walk = _Walk(origins, setup.varying)
+    walk.program(setup.program, setup.is_module)
     agenda = walk.agenda
     if modules:
         held_back = _only_named(walk, origins, modules)
@@ -212,4 +237,5 @@ def discover(origins: Origins, program: str, is_module: bool, modules: list[str]
         held_back = [package for package in packages if package not in early]
     if held_back:
         agenda.notes.append(left_out(held_back, str(walk.barrier)))
+    sys.path[:] = path
     return agenda

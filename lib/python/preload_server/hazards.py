@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from . import library_state
 
 _DEVICE = re.compile(r"/dev/(nvidia\S*|kfd|dri/\S+|accel\S*|infiniband/\S+|neuron\S*|davinci\S*)")
-_CUDA_ERROR_NOT_INITIALIZED = 3
+_CUDA_IS_UNUSED = (3, 34)  # not initialised, or the toolkit's stub, which cannot be
 _LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 
 
@@ -66,7 +66,7 @@ def _has_children() -> bool:
 
 def _device_in_use() -> str | None:
     for driver in loaded_libraries(r"libcuda\.so"):
-        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_ERROR_NOT_INITIALIZED:
+        if driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) not in _CUDA_IS_UNUSED:
             return "initialises CUDA"
     device = _DEVICE.search("\n".join([*descriptors().values(), _text("/proc/self/maps")]))
     return f"opens {device.group()}" if device else None

@@ -96,6 +96,7 @@ class Load:
         self.place = step.place
         self.roots = roots
         self.read = watch.variables.read
+        self.settings: dict[str, str] = {}  # variables that the script is to have set just before
         self.variables = differences(before.environ, dict(os.environ))
         self.path = _Edit(before.path, sys.path)
         self.filters = _Edit(before.filters, list(warnings.filters))
@@ -237,8 +238,10 @@ class Curtain:
                 sys.modules.update(wanted.modules)  # another thread was faster
                 return
             count = self._loads.index(wanted) + 1  # it may depend on any earlier one
+            expected = dict(self._environ)
             for load in self._loads[:count]:
-                if change := self._change_since_start(load, load is wanted):
+                expected |= load.settings
+                if change := self._change_since_start(load, load is wanted, expected):
                     self._give_up(load.name, change)
             hooks = sys.meta_path[: sys.meta_path.index(self)]
             names = [name for load in self._loads[:count] for name in load.modules]
@@ -261,14 +264,13 @@ class Curtain:
             # A new list: an import in another thread may be going through the old one.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
         for load in due:
+            self._environ |= load.settings
             set_variables(load.variables, self._environ)
             self._excepthook = load.excepthook or self._excepthook
             load.replay()
 
-    def _change_since_start(self, load: Load, wanted: bool) -> str | None:
-        changed = (
-            differences(self._environ, dict(os.environ)).keys() - library_state.REREAD_VARIABLES
-        )
+    def _change_since_start(self, load: Load, wanted: bool, expected: dict[str, str]) -> str | None:
+        changed = differences(expected, dict(os.environ)).keys() - library_state.REREAD_VARIABLES
         for name in sorted(changed & load.read):
             return name
         for package, location in load.locations.items():

@@ -28,6 +28,7 @@ class Facts(NamedTuple):
     # What would otherwise make an import unfit to share.
     may_draw_entropy: bool = False  # from the system: `renew` replaces it, or it does no harm
     may_draw_from_python: bool = False  # each rank makes the same draws again
+    may_keep_pid: bool = False  # only to notice a fork
     fork_safe_threads: tuple[str, ...] = ()
 
     # What only the library can tell.
@@ -111,6 +112,11 @@ def _new_session_id(hub: Any) -> None:
     hub.SESSION_ID = os.urandom(16).hex()
 
 
+def _new_dummy_index(symbol: Any) -> None:
+    """sympy tells the symbols of different processes apart by it."""
+    symbol.Dummy._base_dummy_index = symbol.Dummy._prng.randint(10**6, 9 * 10**6)
+
+
 LIBRARIES: dict[str, Facts] = {
     "numpy": Facts(may_draw_entropy=True),
     "numpy.random": Facts(has_used_generator=_numpy_has_used_generator, renew=_numpy_reseed),
@@ -132,11 +138,13 @@ LIBRARIES: dict[str, Facts] = {
     "pytorch_lightning": Facts(built_on="torch"),
     "torchmetrics": Facts(built_on="torch"),
     "dotenv": Facts(sets_variables_in=("load_dotenv",)),
+    "filelock": Facts(may_keep_pid=True),
     "jax": Facts(native_prefixes=("XLA_",)),
     "multiprocess.process": Facts(may_draw_entropy=True, renew=_new_authkey),
     "multiprocessing.process": Facts(may_draw_entropy=True, renew=_new_authkey),
     "rich.style": Facts(may_draw_from_python=True),  # the first number for its hyperlinks
     "scipy.stats._new_distributions": Facts(may_draw_entropy=True),  # its docstrings' examples
+    "sympy.core.symbol": Facts(may_draw_entropy=True, renew=_new_dummy_index),
     "tensorflow": Facts(native_prefixes=("TF_",)),
     "transformers.utils.hub": Facts(may_draw_entropy=True, renew=_new_session_id),
     # Native libraries, which no module stands for.

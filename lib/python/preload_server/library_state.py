@@ -38,6 +38,10 @@ def may_draw_entropy(module: str) -> bool:
     return any(facts_of(name).may_draw_entropy for name in lineage(module))
 
 
+def may_keep_pid(module: str) -> bool:
+    return any(facts_of(name).may_keep_pid for name in lineage(module))
+
+
 def generator_fault() -> str | None:
     """Renewing a generator would undo an import's seed, and not undo what it has drawn."""
     for name, facts, module in _loaded():

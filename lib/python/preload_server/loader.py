@@ -44,6 +44,8 @@ class Loader:
         self._queue: deque[Step] = deque()
         self._unfit: set[str] = set()
         self._dangerous: set[str] = set()
+        self._settings_applied = 0
+        self._new_variables: dict[str, str] = {}  # that these have set since the last load
         self._barred = False  # by a left-out module that changes the environment
 
     def run(self) -> None:
@@ -55,10 +57,11 @@ class Loader:
                 continue
             base = library_state.facts_of(package_of(step.imports[0].module)).built_on
             if base and self._origins.of_package(base) is Origin.INSTALLED:
-                self._queue.append(Step.of(base, step.place, quiet=True))
+                self._queue.append(Step.of(base, step.place, True, step.settings))
             self._queue.append(step)
         self._work_through_queue()
         if not self._barred:
+            self._apply_settings(len(self._agenda.settings))
             self._queue += self._lazy_steps()
             self._work_through_queue()
 
@@ -78,6 +81,7 @@ class Loader:
     def _work_through_queue(self) -> None:
         while self._queue:
             step = self._queue.popleft()
+            self._apply_settings(step.settings)
             imports = tuple(i for i in step.imports if self._unfit.isdisjoint(lineage(i.module)))
             step = Step(imports, step.place, step.quiet)
             if not all(map(_is_loaded, imports)):
@@ -91,6 +95,11 @@ class Loader:
                 name = package_of(found.module) if step.quiet else found.module
                 if name not in self.modules:
                     self.modules.append(name)
+
+    def _apply_settings(self, count: int) -> None:
+        for setting in self._agenda.settings[self._settings_applied : count]:
+            self._new_variables |= setting.apply()
+        self._settings_applied = max(count, self._settings_applied)
 
     def _attempt(self, step: Step, this: Trial) -> None:
         """Runs in the child, and returns only if the step is fit to share."""
@@ -124,6 +133,7 @@ class Loader:
         library_state.after_import()
         roots = self._roots(step, baseline)
         self.loads.append(Load(step, roots, baseline, watch, this.succeed()))
+        self.loads[-1].settings, self._new_variables = self._new_variables, {}
 
     def _off_limits(self, step: Step) -> tuple[dict[str, str], dict[str, str]]:
         variables = dict.fromkeys(self._setup.varying, "")
@@ -166,7 +176,8 @@ class Loader:
         # A module moves to the end of sys.modules as it finishes, so dependencies come first there.
         groups: dict[str, list[Import]] = {name: [] for name in sys.modules if "." not in name}
         for name in dict.fromkeys(watch.started[: write.position if write else None]):
-            if name in sys.modules and package_of(name) not in unfit:
+            # One that another has set a variable for must come with that other, or not at all.
+            if name in sys.modules and package_of(name) not in unfit | watch.prepared_for:
                 groups.get(package_of(name), []).append(Import(name))
         dependencies = tuple(
             tuple(imports)

@@ -50,6 +50,8 @@ class Origins:
     def of_spec(self, spec: ModuleSpec) -> Origin:
         if spec.name == self._own_package:
             return Origin.OWN
+        if spec.name.partition(".")[0] == "ranklaunch":
+            return Origin.INSTALLED  # ours, also where it is on PYTHONPATH
         if spec.origin in ("built-in", "frozen"):
             return Origin.STANDARD
         found = {self.of_path(path) for path in locations(spec)}

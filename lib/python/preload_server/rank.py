@@ -161,7 +161,7 @@ class Rank:
         )
 
     def _start_over(self, module: str, change: str) -> NoReturn:
-        fault = f"launch: --preload: the script changed {change} before it imported {module}"
+        fault = f"launch: --preload: {change} was changed before the import of {module}"
         if self._too_late():
             way_out = f"set it with --env, or leave {module} out of --preload=MODULES"
             os.write(2, f"{fault}, which is already loaded; {way_out}\n".encode())

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .library_state import VARIABLE_SETTERS
-from .steps import package_of
+from .steps import Setting, package_of
 
 ENVIRON = "os.environ"
 
@@ -26,6 +26,12 @@ _FUNCTIONS = {
     "addsitedir": "sys.path",
     "chdir": "the working folder",
     "sched_setaffinity": "the CPU affinity",
+}
+_LITERAL_SETTERS = {  # with the types of their arguments
+    "os.environ.set": [str, str],
+    "os.environ.setdefault": [str, str],
+    "sys.path.append": [str],
+    "sys.path.insert": [int, str],
 }
 
 
@@ -132,6 +138,21 @@ class Scope:
                 what, variables = found
                 line = getattr(node, "lineno", 0)
                 yield Change(what, line, variables if what == ENVIRON else frozenset())
+
+    def setting(self, node: ast.AST) -> Setting | None:
+        """The statement, if all that it does is to put a literal in os.environ or sys.path."""
+        if isinstance(node, ast.Assign) and isinstance(target := node.targets[-1], ast.Subscript):
+            if len(node.targets) > 1:
+                return None
+            name, args = f"{self.name_of(target.value)}.set", [target.slice, node.value]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            name, args = self.name_of(node.value.func), node.value.args
+        else:
+            return None
+        values: list[Any] = [arg.value if isinstance(arg, ast.Constant) else None for arg in args]
+        if _LITERAL_SETTERS.get(name) != list(map(type, values)):
+            return None
+        return Setting(name.rpartition(".")[2], values[0], values[-1])
 
     def touches(self, nodes: Iterable[ast.AST]) -> Iterator[Touch]:
         for node in nodes:

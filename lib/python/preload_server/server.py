@@ -111,7 +111,7 @@ def _load(setup: Setup, channel: Channel, at_start: set[str]) -> tuple[Loader, C
     with _without_collections(), _posing_as_the_program(setup.first_path_entry(), at_start):
         own = package_of(setup.program) if setup.is_module else None
         origins = Origins(None if own in set(map(package_of, setup.modules)) else own)
-        agenda = discover(origins, setup.program, setup.is_module, setup.modules)
+        agenda = discover(origins, setup)
         loader = Loader(setup, channel, origins, agenda)
         with _posing_as_main(agenda.main_file, setup.is_module):
             loader.run()

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import enum
+import os
+import sys
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -26,15 +29,35 @@ class Place(enum.Enum):
     LAZY = enum.auto()  # inside a library's function, if ever
 
 
+class Setting(NamedTuple):
+    """A line such as `os.environ["A"] = "1"`, which the server can carry out itself."""
+
+    action: str  # "set" or "setdefault" a variable; "append" or "insert" a folder of sys.path
+    key: Any  # the variable, or the position
+    value: str
+
+    def apply(self) -> dict[str, str]:
+        """Returns the variable that it has changed, if any."""
+        if self.action in ("append", "insert"):
+            sys.path.insert(len(sys.path) if self.action == "append" else self.key, self.value)
+        elif self.action == "set" or self.key not in os.environ:
+            os.environ[self.key] = self.value
+            return {self.key: self.value}
+        return {}
+
+
 @dataclass(frozen=True)
 class Step:
     imports: tuple[Import, ...]
     place: Place = Place.TOP
     quiet: bool = False  # nobody asked for it, so its failure is no news
+    settings: int = field(default=0, compare=False)  # how many of the agenda's come before it
 
     @classmethod
-    def of(cls, module: str, place: Place = Place.TOP, quiet: bool = False) -> Step:
-        return cls((Import(module),), place, quiet)
+    def of(
+        cls, module: str, place: Place = Place.TOP, quiet: bool = False, settings: int = 0
+    ) -> Step:
+        return cls((Import(module),), place, quiet, settings)
 
 
 @dataclass
@@ -42,11 +65,12 @@ class Agenda:
     """What reading the program has shown."""
 
     steps: list[Step] = field(default_factory=list)
+    settings: list[Setting] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     main_file: str | None = None
     mentioned: set[str] = field(default_factory=set)  # packages that it imports, anywhere
     postponed: set[str] = field(default_factory=set)  # modules that it imports after a change
-    written: set[str] = field(default_factory=set)  # variables that it sets, anywhere
+    written: Counter[str] = field(default_factory=Counter)  # variables that it sets in other ways
     writes_unknown: str | None = None  # where it sets variables that cannot be named
 
 

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import os
 import random
 import re
 import sys
 import tempfile
+import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import PurePath
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from . import library_state
 from .origins import Origin, Origins, is_inside, locations
 from .setup import Setup
-from .steps import scope_of
+from .steps import package_of, scope_of
 from .variables import VariableWatch
 
 
@@ -46,10 +48,23 @@ class _Pid(int):
     """Marks a pid, so that a module that has kept it can be found."""
 
 
-def _spells_pid(value: object) -> bool:
-    """As the name of a process's own file does."""
-    is_text = issubclass(type(value), (str, PurePath))  # `isinstance` would wake a lazy proxy
-    return is_text and str(os.getpid()) in re.findall(r"\d+", str(value))
+def _spells_pid(value: object, depth: int = 3) -> bool:
+    """As the name of a process's own file does; also in a class or a container."""
+    kind = type(value)  # `isinstance` would wake a lazy proxy
+    if issubclass(kind, (str, PurePath)):
+        return str(os.getpid()) in re.findall(r"\d+", str(value))
+    if depth == 0 or issubclass(kind, ModuleType):
+        return False
+    parts: Any = value if kind in (list, tuple, set) else ()
+    if issubclass(kind, dict):
+        parts = dict.values(value)  # type: ignore[arg-type]
+    return any(_spells_pid(part, depth - 1) for part in [*parts, *scope_of(value).values()])
+
+
+def _is_standard(frame: FrameType) -> bool:
+    """The standard library keeps pids and generators too, but looks after them across a fork."""
+    file = frame.f_code.co_filename
+    return file.startswith(("<frozen", os.path.dirname(os.__file__))) and "-packages" not in file
 
 
 def importing() -> tuple[str, ...]:
@@ -81,6 +96,7 @@ class Watch:
         self.offences: list[Offence] = []
         self.started: list[str] = []
         self.writes: list[Write] = []
+        self.prepared_for: set[str] = set()  # packages imported by one that has set a variable
         self.exit_handlers: list[ExitHandler] = []
         self.warnings: list[warnings.WarningMessage] = []
         self.generators: list[weakref.ref[random.Random]] = []
@@ -98,6 +114,8 @@ class Watch:
         self._abandon = abandon
         self._path = list(sys.path)
         self._asked_for_pid: set[str] = set()
+        self._pids: list[tuple[list[_Pid], str]] = []  # each with the module that asked
+        self._unseeded: dict[int, tuple[random.Random, object, str]] = {}  # with its first state
         self._active = False
 
     def object(self, what: str) -> None:
@@ -123,18 +141,37 @@ class Watch:
         """What the finished imports still hold of this process in particular."""
         if self.variables.kept_a_copy():
             yield Offence("keeps a copy of os.environ")
-        for name in self.started:
-            scope = scope_of(sys.modules.get(name))
-            values = [value for key, value in scope.items() if not key.startswith("__")]
-            spelt = name in self._asked_for_pid and any(map(_spells_pid, values))
-            if spelt or any(type(value) is _Pid for value in values):
-                yield Offence("keeps the process id", (name,))
+        for name in self._keepers_of_the_pid():
+            yield Offence("keeps the process id", (name,))
+        for generator, state, name in self._unseeded.values():
+            if generator.getstate() != state and not library_state.may_draw_entropy(name):
+                yield Offence("draws random numbers, which the ranks would share", (name,))
+        self._unseeded.clear()
         if any(map(os.path.exists, self.temporaries)):
             yield Offence("makes a temporary file, which the ranks would share")
+
+    def _keepers_of_the_pid(self) -> Iterator[str]:
+        def is_held(pid: list[_Pid]) -> bool:
+            return sys.getrefcount(pid[0]) > 2  # the list's reference, and this call's
+
+        if any(is_held(pid) for pid, _ in self._pids):
+            gc.collect()
+        for pid, name in self._pids:
+            if is_held(pid) and not library_state.may_keep_pid(name):
+                yield name
+        for name in self._asked_for_pid:
+            scope = scope_of(sys.modules.get(name))
+            if any(_spells_pid(value) for key, value in scope.items() if not key.startswith("__")):
+                yield name
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         """As the first finder on sys.meta_path, this sees each module before it runs."""
         self.started.append(name)
+        if path is None and self.writes:
+            lasting = (w for w in self.writes if w.variable not in library_state.REREAD_VARIABLES)
+            writers = {package_of(write.module) for write in lasting}
+            if not writers.isdisjoint(map(package_of, importing())):
+                self.prepared_for.add(name)
         if path is not None and name not in self._modules:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
@@ -169,6 +206,7 @@ class Watch:
         return [
             (os, "getpid", self._on_pid),
             (os, "urandom", self._on_entropy),
+            *([(os, "getrandom", self._on_entropy)] if hasattr(os, "getrandom") else []),
             (random, "_urandom", self._on_entropy),
             (random, "getrandbits", self._on_draw),
             (random.Random, "seed", self._on_seed),
@@ -186,24 +224,34 @@ class Watch:
 
     def _on_pid(self, original: Any) -> int:
         self._asked_for_pid.update(importing()[-1:])
-        return _Pid(original())
+        pid = _Pid(original())
+        if not _is_standard(sys._getframe(2)):
+            self._pids.append(([pid], _innermost()))
+        return pid
 
-    def _on_entropy(self, original: Any, size: int) -> Any:
+    def _on_entropy(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         if not library_state.may_draw_entropy(_innermost()):
             self.object("draws random bytes, which the ranks would share")
-        return original(size)
+        return original(*args, **kwargs)
 
     def _on_draw(self, original: Any, bits: int) -> Any:
         if not library_state.facts_of(_innermost()).may_draw_from_python:
             return original(bits)
         self.draws.append(bits)
-        return random.Random().getrandbits(bits)
+        # With a seed, or _on_seed would take this generator for one of the library's.
+        return random.Random(time.time_ns()).getrandbits(bits)
 
     def _on_seed(self, original: Any, generator: Any, a: Any = None, version: int = 2) -> Any:
         self.generators = [known for known in self.generators if known() is not generator]
+        self._unseeded.pop(id(generator), None)
+        original(generator, a, version)
         if a is None:
             self.generators.append(weakref.ref(generator))
-        return original(generator, a, version)
+            maker: Any = sys._getframe(2)
+            while maker.f_globals is vars(random):
+                maker = maker.f_back
+            if not _is_standard(maker):
+                self._unseeded[id(generator)] = generator, generator.getstate(), _innermost()
 
     def _on_temporary(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
