@@ -3,6 +3,7 @@ project(launch VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "A launcher for distribut
 
 option(LAUNCH_TESTS "Build the tests and benchmarks" OFF)
 option(LAUNCH_WERROR "Treat warnings as errors" OFF)
+option(LAUNCH_UNITY "Compile each folder of lib/ as one unit, and precompile the tests' header" ON)
 set(LAUNCH_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -21,6 +22,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options(-Wno-deprecated-declarations)  # raised inside libstdc++ 12's stable_sort
 endif()
+# GCC takes the sources of a unity build for headers.
+add_compile_options($<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:${LAUNCH_UNITY}>>:-Wno-subobject-linkage>)
 if(LAUNCH_WERROR)
   add_compile_options(-Werror)
 endif()

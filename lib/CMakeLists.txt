@@ -2,9 +2,15 @@
 #
 # Most code runs once, and is most of the launcher's memory, so it is compiled for size. HOT is for
 # code that runs for each line of output or each message.
+#
+# A library is compiled as one unit, since most of a compiler's time goes to the templates that all
+# its files use. So names in unnamed namespaces must differ within a folder.
 function(launch_library name)
   cmake_parse_arguments(ARG HOT "" "SOURCES;USES;PRIVATE" ${ARGN})
   add_library(launch_${name} STATIC ${ARG_SOURCES})
+  set_target_properties(launch_${name} PROPERTIES UNITY_BUILD ${LAUNCH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  # A codec defines rpc::pack, which its neighbours must not instantiate for other folders' types.
+  set_source_files_properties(codec.cpp protocol/codec.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   if(NOT ARG_HOT)
     target_compile_options(launch_${name} PRIVATE $<$<CONFIG:Release>:-Os>)
   endif()
@@ -24,7 +30,7 @@ function(launch_embed target name file)
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
-foreach(folder base os job cli topology plan supervise output store net rpc payload cluster preload
-        hang report history ctl agent)
+foreach(folder base os job cli topology plan gpu supervise output store net rpc payload keep cluster preload
+        hang report history ctl delegation agent doctor roles hosts)
   add_subdirectory(${folder})
 endforeach()

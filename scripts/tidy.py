@@ -11,7 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-TIDY = ["clang-tidy-19", "--quiet", "-p", "build", "--extra-arg=-Wno-unknown-warning-option"]
+TIDY = ["clang-tidy-19", "--quiet", "-p", "build-tidy", "--extra-arg=-Wno-unknown-warning-option"]
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 
 

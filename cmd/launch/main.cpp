@@ -6,13 +6,19 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "cli/ctl_arguments.hpp"
+#include "cli/other_schedulers.hpp"
 #include "cli/parse.hpp"
 #include "ctl/ctl.hpp"
+#include "delegation/uplink.hpp"
+#include "doctor/doctor.hpp"
+#include "gpu/helper.hpp"
 #include "history/commands.hpp"
+#include "hosts/hosts.hpp"
 #include "job/spec_json.hpp"
 #include "os/fd.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
+#include "roles/roles.hpp"
 
 namespace launch {
 namespace {
@@ -22,16 +28,36 @@ int print(const std::string& text) {
   return 0;
 }
 
-std::string read_job_file(const std::string& path, std::size_t limit) {
+std::string read_named_file(const char* source, const std::string& path, std::size_t limit) {
   if (auto bytes = os::read_file(path, limit)) return std::move(*bytes);
-  throw usage_error("--config {}: cannot read it: {}", path, errno_text());
+  throw usage_error("{} {}: cannot read it: {}", source, path, errno_text());
 }
 
 cli::Standing find_standing(const Environment& env) {
   const auto task = parse_integer(lookup(env, "SLURM_TASK_PID").value_or("")).value_or(0);
-  if (task <= 0) return {};
+  if (task <= 0) return {.host = os::host_name()};
   return {.in_task_session = ::getsid(static_cast<pid_t>(task)) == ::getsid(0),
-          .typed = ::getpgrp() != task && os::open_file("/dev/tty", O_RDONLY | O_NONBLOCK)};
+          .typed = ::getpgrp() != task && os::open_file("/dev/tty", O_RDONLY | O_NONBLOCK),
+          .host = os::host_name()};
+}
+
+int run_job(const job::JobSpec& spec, const Environment& env) {
+  if (!spec.hosts.list.empty())
+    return spec.dry_run ? print(hosts::preview(spec, env)) : hosts::run(spec, env);
+  if (spec.doctor) return doctor::run(spec, env);
+  if (!spec.roles.empty())
+    return spec.dry_run ? print(roles::preview(spec, env)) : roles::run(spec, env);
+  return agent::run(spec, env);
+}
+
+int run_delegated(const std::string& argument) {
+  const delegation::Task task = delegation::receive_task(argument);
+  try {
+    return run_job(task.spec, task.env);
+  } catch (const Error& error) {
+    delegation::leave_excuse(task.spec.delegation.value(), error);
+    return error.status();
+  }
 }
 
 int run(const std::vector<std::string>& args) {
@@ -42,11 +68,12 @@ int run(const std::vector<std::string>& args) {
     return request.is_about_records() ? print(history::answer(request, os::current_environment()))
                                       : ctl::run_ctl(request);
   }
-  const Environment env = os::current_environment();
-  const cli::Invocation invocation = cli::parse(args, env, read_job_file, find_standing(env));
+  if (args.size() == 1 && args[0] == hosts::kServeOption) return hosts::serve();
+  const Environment env = cli::without_scheduler_defaults(os::current_environment());
+  const cli::Invocation invocation = cli::parse(args, env, read_named_file, find_standing(env));
   if (invocation.text) return print(*invocation.text);
   if (log::debugging()) log::debug("the job: {}", job::describe(invocation.spec));
-  return agent::run(invocation.spec, env);
+  return run_job(invocation.spec, env);
 }
 
 }  // namespace
@@ -55,6 +82,10 @@ int run(const std::vector<std::string>& args) {
 int main(int argc, char** argv) {
   launch::os::fill_standard_descriptors();
   try {
+    if (argc > 0 && argv[0] == launch::gpu::kHelperName)
+      return launch::gpu::run_helper({argv + 1, argv + argc});
+    if (argc == 2 && argv[0] == std::string_view(launch::delegation::kProgramName))
+      return launch::run_delegated(argv[1]);
     return launch::run({argv + 1, argv + argc});
   } catch (const launch::Error& error) {
     launch::log::error("{}", error.what());

@@ -1,8 +1,5 @@
 #include "agent/agent.hpp"
 
-#include <algorithm>
-#include <list>
-
 #include "agent/ending.hpp"
 #include "agent/local_group.hpp"
 #include "agent/parent_link.hpp"
@@ -56,14 +53,27 @@ class Agent final : public ctl::Subject, public history::Subject {
         hangs_(
             loop_, setup.spec.supervision, [this] { return live_ranks(); }, stacks_, responder_,
             [this](Interruption why) { interrupt(std::move(why), SIGTERM); },
-            [this] { groups_.front().group.on_first_heartbeat(); }) {
-    auto payloads = std::make_shared<payload::Payloads>(run_folder.path(),
-                                                        setup.spec.payloads.via_file, free_memory);
-    groups_.emplace_back(ProcessRunner::Surroundings{loop_, reaper_, relay_, gate_, stacks_,
-                                                     run_folder, payloads, variables_},
-                         setup, events_, [this](const std::string& question, const auto& reply) {
-                           responder_.answer(question, reply);
-                         });
+            [this] { local_.group.on_first_heartbeat(); }),
+        uplink_(loop_, setup.spec,
+                {[this](const delegation::Stop& stop) { interrupt(stop.why, stop.signal); },
+                 [this](const Interruption& why) { abandon(why); },
+                 [this](int signal) { on_signal(signal); },
+                 [this](const std::string& question, const auto& reply) {
+                   responder_.answer_for_job(question, reply);
+                 }}),
+        sidecars_(loop_, reaper_, relay_, setup.spec, setup.env),
+        local_(
+            {loop_, reaper_, relay_, gate_, stacks_, run_folder,
+             std::make_shared<payload::Payloads>(run_folder.path(), setup.spec.payloads.via_file,
+                                                 free_memory),
+             variables_, uplink_, sidecars_},
+            setup, events_,
+            [this](const std::string& question, const auto& reply) {
+              responder_.answer(question, reply);
+            },
+            free_memory) {
+    uplink_.follow(events_);
+    local_.kept.follow(events_);
     reporter.follow(events_);
     recorder_.follow(events_);
     hangs_.follow(events_);
@@ -85,10 +95,10 @@ class Agent final : public ctl::Subject, public history::Subject {
     return ending_.status();
   }
 
-  // For `launch ctl`. The first group stands for the job.
+  // For `launch ctl`.
 
   ctl::About about() const override {
-    const job::Membership& membership = groups_.front().group.membership();
+    const job::Membership& membership = local_.group.membership();
     return {lifeline_.guard,
             membership.run_id,
             setup_.spec.program.name,
@@ -99,21 +109,16 @@ class Agent final : public ctl::Subject, public history::Subject {
             job::name_of(setup_.spec)};
   }
 
-  std::vector<hang::LiveRank> live_ranks() const override {
-    std::vector<hang::LiveRank> all;
-    for (const auto& local : groups_)
-      std::ranges::move(local.runner.live_ranks(), std::back_inserter(all));
-    return all;
-  }
+  std::vector<hang::LiveRank> live_ranks() const override { return local_.runner.live_ranks(); }
 
   void ask_others(const std::string& question, Duration limit, Answers done) override {
-    cluster::Cluster* cluster = groups_.front().group.cluster();
+    cluster::Cluster* cluster = local_.group.cluster();
     cluster != nullptr ? cluster->ask_others(question, limit, std::move(done)) : done({});
   }
 
   void interrupt(Interruption why, int signal) override {
-    if (all_ended()) return ending_.interrupt(why);
-    for (auto& local : groups_) local.group.interrupt(why, signal);
+    if (local_.group.ended()) return interrupt_ending(why, signal);
+    local_.group.interrupt(why, signal);
   }
 
   // For the record.
@@ -122,13 +127,13 @@ class Agent final : public ctl::Subject, public history::Subject {
   report::Outcome outcome() const override { return reporter_.outcome(); }
   bool meets_others() const override { return cluster::spans_nodes(setup_.spec.rendezvous); }
   std::optional<std::string> folder_in_log_dir() const override {
-    return groups_.front().runner.folder_in_log_dir();
+    return local_.runner.folder_in_log_dir();
   }
   void ask_memory(OnMemory done) override { responder_.ask_memory(std::move(done)); }
 
  private:
   ctl::Vitals vitals() {
-    ctl::Vitals now{phase_, groups_.front().group.membership().attempt, reporter_.restarts()};
+    ctl::Vitals now{phase_, local_.group.membership().attempt, reporter_.restarts()};
     if (phase_ == supervise::Phase::kRunning)
       now.since_progress = hangs_.silence().value_or(Clock::now() - ranks_started_);
     return now;
@@ -136,7 +141,14 @@ class Agent final : public ctl::Subject, public history::Subject {
 
   void follow_events() {
     events_.subscribe([this](const Event& event) {
-      if (const auto line = report::console_line(event, setup_.spec)) log::say_line(*line);
+      // Where all nodes share one console, the first says what concerns them all.
+      const bool is_echo = setup_.spec.delegation && local_.group.membership().launcher != 0 &&
+                           std::holds_alternative<fact::Judged>(event.fact);
+      const auto line = report::console_line(event, setup_.spec);
+      if (line && !is_echo) log::say_line(*line);
+    });
+    events_.on<fact::WorldFormed>([this](const auto& formed, const Event&) {
+      if (formed.membership.launcher == 0) sidecars_.start();
     });
     events_.on<fact::PhaseChanged>(
         [this](const auto& changed, const Event&) { phase_ = changed.phase; });
@@ -149,12 +161,31 @@ class Agent final : public ctl::Subject, public history::Subject {
     });
     events_.on<fact::AttemptEnded>(
         [this](const auto&, const Event&) { lifeline_.terminal.restore(); });
-    events_.on<fact::GroupEnded>([this](const auto& ended, const Event&) {
-      if (all_ended()) end_job(ended.speaks_for_job);
-    });
-    events_.on<fact::GroupLeft>([this](const auto&, const Event&) {
-      if (++groups_left_ == groups_.size()) ending_.flush();
-    });
+    events_.on<fact::GroupEnded>(
+        [this](const auto& ended, const Event&) { end_job(ended.speaks_for_job); });
+    events_.on<fact::GroupLeft>([this](const auto&, const Event&) { end_farewell(); });
+  }
+
+  // There are three: the summary, the word to the other nodes, and the last save of kept state.
+  void end_farewell() {
+    if (++farewells_ < 3) return;
+    if (!last_save_made_ && ending_.status() == 0) fail_for_last_save();
+    uplink_.finish([this] { ending_.flush(); });
+  }
+
+  // What comes after a job that exits 0 would count on its state.
+  void fail_for_last_save() {
+    const Error error = launcher_error("the ranks succeeded, but --keep-dir lacks their last step");
+    ending_.overrule({Cause::kLauncherError, error.status(), error.what()});
+    if (setup_.spec.delegation) return delegation::leave_excuse(*setup_.spec.delegation, error);
+    log::error("{}", error.what());
+  }
+
+  // A scheduler's signal must not cost the last save, since its SIGKILL is the real limit.
+  void interrupt_ending(const Interruption& why, int signal) {
+    sidecars_.stopping() ? sidecars_.kill() : ending_.interrupt(why);
+    if (signal != SIGINT || Clock::now() - ended_at_ < supervise::Supervisor::kCopyWindow) return;
+    local_.kept.give_up_saving();
   }
 
   // On the loop, so that an error in here ends the job in the same way as any other.
@@ -165,13 +196,13 @@ class Agent final : public ctl::Subject, public history::Subject {
                       [this, why](bool died) { died ? abandon(why) : interrupt(why, SIGKILL); });
     }
     services_.open_timers(loop_, setup_, run_folder_, [this](pid_t pid, const std::string& scope) {
-      for (auto& local : groups_) local.runner.note_timer(pid, scope);
+      local_.runner.note_timer(pid, scope);
     });
     if (services_.timers) variables_["TORCHELASTIC_TIMER_FILE"] = services_.timers->path();
     services_.open_liveness(loop_, setup_, [this] { return vitals(); });
     // A short job does not pay for the thread.
     upkeep_.start(1s, [this] { run_folder_.start_upkeep(); });
-    for (auto& local : groups_) local.group.begin();
+    local_.group.begin();
   }
 
   void on_signal(int signal) {
@@ -181,41 +212,44 @@ class Agent final : public ctl::Subject, public history::Subject {
     // All that have died are reaped first, so that none of them passes for one that we stopped.
     if (meaning == Meaning::kChildEnded) reaper_.reap();
     if (meaning == Meaning::kResize) relay_.fit_terminals();
-    for (auto& local : groups_) {
-      if (meaning == Meaning::kChildEnded) {
-        local.group.on_change();
-      } else if (meaning == Meaning::kSuspend || meaning == Meaning::kResume) {
-        local.group.set_suspended(meaning == Meaning::kSuspend);
-      } else {
-        local.group.pass_on(signal);
-      }
+    sidecars_.pass_on(signal);
+    if (meaning == Meaning::kChildEnded) {
+      local_.group.on_change();
+    } else if (meaning == Meaning::kSuspend || meaning == Meaning::kResume) {
+      local_.group.set_suspended(meaning == Meaning::kSuspend);
+    } else {
+      local_.group.pass_on(signal);
     }
   }
 
   void abandon(const Interruption& why) {
-    if (all_ended()) return ending_.interrupt(why);
-    for (auto& local : groups_) local.group.abandon(why);
+    local_.group.ended() ? interrupt_ending(why, SIGKILL) : local_.group.abandon(why);
   }
 
   void recover(const Error& error) {
-    if (all_ended()) return ending_.abandon(error);
+    if (local_.group.ended()) return ending_.abandon(error);
     loop_.post([this, error] {
       interrupt({Cause::kLauncherError, error.status(), error.what()}, SIGKILL);
     });
   }
 
-  bool all_ended() const {
-    return std::ranges::all_of(groups_, [](const auto& local) { return local.group.ended(); });
-  }
-
   void end_job(bool speaks_for_job) {
     upkeep_.cancel();
+    ended_at_ = Clock::now();
+    sidecars_.stop([this, speaks_for_job] { sum_up(speaks_for_job); });
+    local_.kept.finish([this](bool well) {
+      last_save_made_ = well;
+      end_farewell();
+    });
+  }
+
+  void sum_up(bool speaks_for_job) {
     // No rank is left to supervise, so the loop may wait for what a health check or --preload left.
-    const bool hopeless =
-        std::ranges::any_of(groups_, [](const auto& local) { return local.runner.gave_up(); });
-    os::kill_children_and_wait(hopeless ? Duration(10ms) : supervise::Supervisor::kKillLimit);
+    os::kill_children_and_wait(local_.runner.gave_up() ? Duration(10ms)
+                                                       : supervise::Supervisor::kKillLimit);
     const auto limit = setup_.spec.supervision.timeout;
     ending_.publish(speaks_for_job, limit ? std::optional(born_ + *limit) : std::nullopt);
+    end_farewell();
   }
 
   const Setup& setup_;
@@ -242,8 +276,12 @@ class Agent final : public ctl::Subject, public history::Subject {
   supervise::Phase phase_ = supervise::Phase::kStarting;
   TimePoint ranks_started_;
 
-  std::list<LocalGroup> groups_;
-  std::size_t groups_left_ = 0;  ///< have said farewell to the other nodes
+  delegation::Uplink uplink_;
+  delegation::Sidecars sidecars_;
+  LocalGroup local_;
+  int farewells_ = 0;
+  bool last_save_made_ = false;
+  TimePoint ended_at_;
 };
 
 }  // namespace

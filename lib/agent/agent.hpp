@@ -1,11 +1,13 @@
 // lib/agent joins the pure decisions of plan/ and supervise/ to processes, files and the loop.
 //
 // run.cpp is the way in: `make_setup` checks the job, and `guard` forks the keeper, in which the
-// agent runs. The agent has a list of `Group`s, hands them the launcher's signals, and lets the
-// console, the `Reporter`, the `Recorder`, the hang detector and the `ParentLink` follow their
-// events. A group reaches its processes through a `Runner`. The real one, `ProcessRunner`, has a
-// `ReadinessCheck` and then an `Attempt` for each try, whose `Leftovers` are found and ended when
-// it is over. Once every group has ended, the `Ending` writes the summary and the reports.
+// agent runs. The agent has one `Group`, hands it the launcher's signals, and lets the console, the
+// `Reporter`, the `Recorder`, the hang detector and any parent follow its events. The group reaches
+// its processes through a `Runner`. The real one, `ProcessRunner`, has a `ReadinessCheck` and then
+// an `Attempt` for each try, whose `Leftovers` are found and ended when it is over. Once the group
+// has ended, the `Ending` writes the summary and the reports.
+//
+// A launcher that leaves all ranks to others has an `Overseer` in the agent's place.
 #pragma once
 
 #include "agent/guard.hpp"

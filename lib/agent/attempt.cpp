@@ -17,14 +17,25 @@
 
 namespace launch::agent {
 
+plan::Plan plan_attempt(const Setup& setup, const job::Membership& membership,
+                        const AttemptFolders& folders, const Environment& variables) {
+  std::vector<Environment> by_rank;
+  for (const auto& seat : setup.placement.seats) {
+    Environment& own = by_rank.emplace_back(variables);
+    own["TORCHELASTIC_ERROR_FILE"] = folders.error_file(seat.local_rank);
+    if (auto file = folders.heartbeat_file(seat.local_rank); !file.empty())
+      own["LAUNCH_HEARTBEAT"] = std::move(file);
+  }
+  return plan::make_plan(setup.spec, setup.command, setup.placement, membership, setup.env,
+                         by_rank);
+}
+
 Attempt::Attempt(Surroundings surroundings, job::Membership membership, OnExit on_exit)
     : with_(std::move(surroundings)),
       membership_(std::move(membership)),
       on_exit_(std::move(on_exit)),
       host_(os::host_name()),
-      leftovers_([this] {
-        return with_.preload != nullptr ? with_.preload->pids() : std::vector<pid_t>();
-      }) {}
+      leftovers_(with_.lasting_children) {}
 
 Attempt::~Attempt() {
   for (const auto& rank : ranks_) {
@@ -32,16 +43,19 @@ Attempt::~Attempt() {
   }
 }
 
+plan::Plan Attempt::make_plan() const {
+  return plan_attempt(with_.setup, membership_, with_.folders, with_.variables);
+}
+
 void Attempt::start(OnStarted done) {
-  const Setup& setup = with_.setup;
-  const int count = setup.rank_count();
+  const int count = with_.setup.rank_count();
   no_input_ = os::open_file("/dev/null", O_RDONLY);
   ranks_.resize(count);
-  batch_ = {.plan = plan::make_plan(setup.spec, setup.command, setup.placement, membership_,
-                                    setup.env, variables_by_rank()),
+  batch_ = {.plan = make_plan(),
             .ends = std::vector<output::WriteEnds>(count),
             .pause = with_.reaper.pause(),
             .done = std::move(done)};
+  if (release_standby()) return;
   if (with_.preload == nullptr) return spawn();
   with_.preload->fork_ranks(
       count, [this](int index) { return launch_of(index, false); },
@@ -49,6 +63,20 @@ void Attempt::start(OnStarted done) {
         if (forked) return end_batch(*forked, std::nullopt);
         batch_->cancelled ? end_batch({}, std::nullopt) : spawn();
       });
+}
+
+bool Attempt::release_standby() {
+  if (with_.standby == nullptr) return false;
+  std::vector<pid_t> pids;
+  for (auto& [pid, channels] : with_.standby->release(batch_->plan)) {
+    open_output(static_cast<int>(pids.size()), std::move(channels));
+    pids.push_back(pid);
+  }
+  if (pids.empty()) return false;
+  batch_->cancelled = true;  // there is nothing left to cancel
+  // From the loop, like the end of any other batch.
+  released_.start(0s, [this, pids] { end_batch(pids, std::nullopt); });
+  return true;
 }
 
 void Attempt::spawn() {
@@ -86,28 +114,19 @@ void Attempt::end_batch(const std::vector<pid_t>& pids, const std::optional<Erro
   done(error);
 }
 
-std::vector<Environment> Attempt::variables_by_rank() const {
-  std::vector<Environment> all;
-  for (const auto& seat : with_.setup.placement.seats) {
-    Environment& variables = all.emplace_back(with_.variables);
-    variables["TORCHELASTIC_ERROR_FILE"] = with_.folders.error_file(seat.local_rank);
-    if (auto file = with_.folders.heartbeat_file(seat.local_rank); !file.empty())
-      variables["LAUNCH_HEARTBEAT"] = std::move(file);
-  }
-  return all;
-}
-
-void Attempt::open_output(int index) {
+void Attempt::open_output(int index, std::optional<output::Channels> ready) {
   const plan::RankPlan& plan = batch_->plan.ranks.at(index);
   const int local_rank = plan.seat.local_rank;
   const output::RankName name{plan.rank, local_rank, membership_.world_size, with_.setup.spec.role,
                               host_};
+  output::Channels channels = ready ? std::move(*ready) : with_.relay.make_channels(name);
+  batch_->ends.at(index) = std::move(channels.write);
   ranks_.at(index) = {
       .live = {.rank = plan.rank,
                .cpus = plan.seat.cpus,
                .gpus = plan.seat.gpus,
                .heartbeat_file = with_.folders.heartbeat_file(local_rank),
-               .output = with_.relay.open(name, with_.folders.log_folder(), batch_->ends.at(index)),
+               .output = with_.relay.open(name, with_.folders.log_folder(), channels),
                .hook_folder = with_.hook != nullptr ? with_.hook->folder() : ""},
       .result = {.rank = plan.rank,
                  .local_rank = local_rank,

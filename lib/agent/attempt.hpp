@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <set>
@@ -10,6 +11,7 @@
 #include "agent/folders.hpp"
 #include "agent/leftovers.hpp"
 #include "agent/setup.hpp"
+#include "agent/standby.hpp"
 #include "hang/live_ranks.hpp"
 #include "hang/stack.hpp"
 #include "hang/stack_hook.hpp"
@@ -33,7 +35,9 @@ class Attempt {
     const AttemptFolders& folders;
     const hang::StackHook* hook = nullptr;
     preload::ForkServer* preload = nullptr;
+    Standby* standby = nullptr;
     Environment variables;  ///< for every rank: payloads, the timer FIFO
+    Leftovers::Others lasting_children;
   };
 
   using OnExit = std::function<void(const supervise::RankResult&)>;
@@ -44,6 +48,9 @@ class Attempt {
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
+
+  /// Throws Error if there can be none.
+  plan::Plan make_plan() const;
 
   /// `done` follows once no start is under way. After an error, some ranks may be running.
   /// Throws Error if there can be no plan.
@@ -70,6 +77,9 @@ class Attempt {
   /// Whether every rank has been reaped.
   bool ranks_gone() const { return running_ == 0; }
 
+  /// Whether a rank has failed, or had to be stopped.
+  bool went_wrong() const { return fallen_ > 0 || std::ranges::any_of(ranks_, &Rank::was_stopped); }
+
   /// Whether the ranks' error files have been read. If not, `done` follows.
   bool read_error_files(const os::Callback& done);
 
@@ -91,6 +101,7 @@ class Attempt {
     supervise::RankResult result;
     std::optional<output::Tail> last_words;  ///< what comes later is from its helpers
 
+    bool was_stopped() const { return result.told_to_stop; }
     output::Tail tail() const { return last_words ? *last_words : live.output.tail(); }
   };
 
@@ -103,9 +114,9 @@ class Attempt {
     bool cancelled = false;
   };
 
-  std::vector<Environment> variables_by_rank() const;
+  bool release_standby();
   os::Launch launch_of(int index, bool hooked);
-  void open_output(int index);
+  void open_output(int index, std::optional<output::Channels> ready = std::nullopt);
   void spawn();
   void watch_memory();
   void end_batch(const std::vector<pid_t>& pids, const std::optional<Error>& error);
@@ -121,6 +132,7 @@ class Attempt {
   os::Fd no_input_;
   std::optional<Batch> batch_;
   std::optional<os::Spawner> spawner_;
+  os::Timer released_{with_.loop};
   std::vector<Rank> ranks_;
   int running_ = 0;
   std::size_t fallen_ = 0;
@@ -131,5 +143,9 @@ class Attempt {
   std::optional<topology::Memory> memory_;
   std::int64_t memory_kills_ = 0;
 };
+
+/// The plan for `membership`. `variables` are for every rank. Throws Error.
+plan::Plan plan_attempt(const Setup& setup, const job::Membership& membership,
+                        const AttemptFolders& folders, const Environment& variables);
 
 }  // namespace launch::agent

@@ -44,10 +44,14 @@ void Ending::flush() {
   });
 }
 
+void Ending::overrule(const supervise::Interruption& why) {
+  reporter_.overrule(why);
+  send_reports();
+}
+
 void Ending::interrupt(const supervise::Interruption& why) {
   if (status_ == 0) {
-    reporter_.overrule(why);
-    send_reports();
+    overrule(why);
     if (flushing_ && hurried_) flush();
   }
   hurry();

@@ -22,6 +22,9 @@ class Ending {
   void publish(bool speaks_for_job, std::optional<TimePoint> deadline);
   void flush();
 
+  /// Replaces the outcome, also in the reports and the record.
+  void overrule(const supervise::Interruption& why);
+
   /// Came when only output was left. It becomes the outcome of a job that had succeeded.
   void interrupt(const supervise::Interruption& why);
 

@@ -10,7 +10,7 @@ namespace launch::agent {
 namespace {
 
 constexpr std::size_t kLargestErrorFile = 256 << 10;
-constexpr Duration kPatience = 2s;
+constexpr Duration kReadPatience = 2s;
 
 std::optional<supervise::Complaint> read_one(const std::string& path) {
   const auto written = os::file_times(path);
@@ -27,10 +27,10 @@ std::optional<supervise::Complaint> read_one(const std::string& path) {
 void ErrorFiles::read(const std::map<int, Paths>& paths, const os::Callback& done) {
   begun_ = true;
   if (paths.empty()) return;
-  patience_.start(kPatience, [this, paths, done] {
+  patience_.start(kReadPatience, [this, paths, done] {
     log::warn("{} could not be read within {}, so the verdict rests on the ranks' output",
               std::next(paths.begin(), std::ssize(read_))->second.error_file,
-              format_duration(kPatience));
+              format_duration(kReadPatience));
     done();
   });
   for (const auto& file : paths) {

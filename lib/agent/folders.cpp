@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "net/openssl.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "output/relay.hpp"
@@ -14,7 +15,7 @@
 namespace launch::agent {
 namespace {
 
-constexpr Duration kPatience = 10s;
+constexpr Duration kFolderPatience = 10s;
 
 bool make_rank_folders(const std::string& attempt_folder, int rank_count) {
   for (int local_rank = 0; local_rank < rank_count; ++local_rank) {
@@ -43,15 +44,24 @@ std::optional<Error> refresh(os::RunFolder& folder, const payload::Payloads& pay
   return error;
 }
 
+// It may be shared, so its mode follows the umask.
+void make_writable(const char* option, const std::string& folder) {
+  int error = os::make_folders(folder, 0777);
+  if (error == 0 && ::access((folder + "/.").c_str(), W_OK) != 0) error = errno;
+  if (error != 0)
+    throw usage_error("{} {}: cannot write there: {}", option, folder, errno_text(error));
+}
+
 }  // namespace
 
 void check_log_dir(const job::OutputSpec& spec) {
-  if (!spec.log_dir || spec.log_dir == output::kNoLogs) return;
-  // It may be shared; the job's folder in it is private.
-  int error = os::make_folders(*spec.log_dir, 0777);
-  if (error == 0 && ::access((*spec.log_dir + "/.").c_str(), W_OK) != 0) error = errno;
-  if (error != 0)
-    throw usage_error("--log-dir {}: cannot write there: {}", *spec.log_dir, errno_text(error));
+  if (spec.log_dir && spec.log_dir != output::kNoLogs) make_writable("--log-dir", *spec.log_dir);
+}
+
+void check_keep_dir(const job::KeepSpec& spec) {
+  if (!spec.folder) return;
+  make_writable("--keep-dir", *spec.folder);
+  net::load_openssl();  // for the files' checksums
 }
 
 AttemptFolders::AttemptFolders(os::Loop& loop, const Setup& setup, os::RunFolder& run_folder,
@@ -108,9 +118,9 @@ void AttemptFolders::make_log_folders(const job::Membership& membership, const D
   }
   log_folder_ = sformat("{}/attempt_{}", *job_folder_, attempt_);
   // Folders that cannot be made now are made with the first line that can be written.
-  patience_.start(kPatience, [this, done] {
+  patience_.start(kFolderPatience, [this, done] {
     log::warn("{} has not answered for {}; the ranks start without waiting for it", root_,
-              format_duration(kPatience));
+              format_duration(kFolderPatience));
     done(std::nullopt);
   });
   log_worker_.run(

@@ -17,6 +17,9 @@ namespace launch::agent {
 /// Makes --log-dir. Throws Error if it cannot be written.
 void check_log_dir(const job::OutputSpec& spec);
 
+/// Likewise.
+void check_keep_dir(const job::KeepSpec& spec);
+
 /// The files that an attempt's ranks need, made off the loop. Logs have torchrun's layout,
 /// `<log dir>/<run id>_<random>/attempt_<n>/<local rank>/`; the rest is in the run folder.
 class AttemptFolders {

@@ -65,13 +65,16 @@ void Group::set_suspended(bool suspended) {
 }
 
 void Group::on_ranks_met() {
-  if (supervisor_.has_attempt() && !std::exchange(ranks_met_, true))
+  if (supervisor_.has_attempt() && !std::exchange(ranks_met_, true)) {
     publish(fact::UnderWay{fact::UnderWay::Sign::kMetAtStore});
+    with_.runner.note_under_way();
+  }
   dispatch(input::RanksMet{});
 }
 
 void Group::on_first_heartbeat() {
   publish(fact::UnderWay{fact::UnderWay::Sign::kHeartbeat});
+  with_.runner.note_under_way();
 }
 
 // From the runner.
@@ -102,6 +105,10 @@ void Group::on_rank_ended(const supervise::RankResult& rank) {
   publish(fact::RankEnded{rank.status.value()}, rank.rank);
 }
 
+void Group::on_gpu_incident(const std::string& what, std::optional<int> rank) {
+  publish(fact::GpuIncident{what}, rank);
+}
+
 void Group::on_change() {
   dispatch(input::Tick{});
 }
@@ -118,7 +125,9 @@ void Group::open_cluster() {
       {.on_world = [this](const job::Membership& membership) { on_world(membership); },
        .on_alarm =
            [this](int attempt, supervise::Alarm alarm) {
-             if (attempt == membership_.attempt) dispatch(input::Alarmed{alarm});
+             if (attempt != membership_.attempt) return;
+             if (alarm == supervise::Alarm::kRanksMet) with_.runner.note_under_way();
+             dispatch(input::Alarmed{alarm});
            },
        .on_verdict = [this](const supervise::Verdict& verdict) { on_verdict(verdict); },
        .on_fatal = [this](const Error& error) { on_cut_off(error); }});

@@ -84,6 +84,7 @@ class Group final : private Runner::Listener {
   void on_arranged() override;
   void on_started(const std::vector<Runner::StartedRank>& ranks) override;
   void on_rank_ended(const supervise::RankResult& rank) override;
+  void on_gpu_incident(const std::string& what, std::optional<int> rank) override;
 
   void open_cluster();
   void on_world(const job::Membership& membership);

@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "os/children.hpp"
 #include "os/signals.hpp"
+#include "os/spawn.hpp"
 #include "supervise/supervisor.hpp"
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -97,9 +98,7 @@ End relay_signals(const sigset_t& signals, pid_t child, const os::Fd& socket) {
 pid_t fork_or_throw() {
   const pid_t pid = ::fork();
   if (pid >= 0) return pid;
-  throw launcher_error(
-      "cannot start a process: {}; raise the process limit (ulimit -u, or the cgroup's pids.max)",
-      errno_text());
+  throw os::cannot_fork(errno);
 }
 
 // The keeper's wait status, with the job cleaned up if the keeper did not live to do it.

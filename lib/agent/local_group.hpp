@@ -6,6 +6,7 @@
 
 #include "agent/group.hpp"
 #include "agent/process_runner.hpp"
+#include "keep/node.hpp"
 #include "os/self.hpp"
 #include "store/server.hpp"
 
@@ -25,24 +26,52 @@ class LoopTimekeeper final : public Timekeeper {
   os::Timer timer_;
 };
 
-/// A `Group`, with the real things that are its own: a store, processes, and a way to other nodes.
+/// A `Group`, with the real things that are its own: a store, kept state, processes, and a way to
+/// other nodes.
 struct LocalGroup {
   using OnQuestion = std::function<void(std::string, cluster::Cluster::Reply)>;
 
   LocalGroup(const ProcessRunner::Surroundings& shared, const Setup& setup,
-             const supervise::EventStream& events, const OnQuestion& on_question)
+             const supervise::EventStream& events, const OnQuestion& on_question,
+             const std::function<std::uint64_t()>& free_memory)
       : store(shared.loop, [this] { group.on_ranks_met(); }),
-        runner(shared, setup),
+        kept({shared.loop, setup.spec, setup.rank_count(), free_memory,
+              [this] { return group.cluster()->token(); },
+              [this](const std::string& question, Duration limit, const auto& done) {
+                ask_others(question, limit, done);
+              }}),
+        runner(shared, setup, kept),
         time(shared.loop),
         group({setup.spec, setup.rank_count(), os::host_name(), runner, time, events,
                [this, shared, &setup, on_question](cluster::Cluster::Events from_cluster) {
-                 from_cluster.on_question = on_question;
+                 from_cluster.on_question = [this, on_question](const std::string& question,
+                                                                const auto& reply) {
+                   question.starts_with(keep::kOrderMark) ? kept.answer(question, reply)
+                                                          : on_question(question, reply);
+                 };
+                 from_cluster.on_world = [&uplink = shared.uplink,
+                                          on_world = from_cluster.on_world](job::Membership world) {
+                   world.restarts += uplink.other_restarts();
+                   on_world(world);
+                 };
                  return cluster::open_cluster({shared.loop, setup.spec, setup.env,
                                                setup.rank_count(), store, *shared.payloads},
                                               std::move(from_cluster));
                }}) {}
 
+  void ask_others(const std::string& question, Duration limit,
+                  const std::function<void(keep::Node::Answers)>& done) {
+    group.cluster()->ask_others(question, limit,
+                                [done](std::vector<cluster::Cluster::Answer> answers) {
+                                  keep::Node::Answers bodies;
+                                  for (auto& answer : answers)
+                                    bodies.push_back(std::move(answer.body));
+                                  done(std::move(bodies));
+                                });
+  }
+
   store::Server store;
+  keep::Node kept;
   ProcessRunner runner;
   LoopTimekeeper time;
   Group group;

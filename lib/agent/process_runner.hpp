@@ -9,15 +9,18 @@
 #include "agent/readiness.hpp"
 #include "agent/runner.hpp"
 #include "agent/signal_gate.hpp"
+#include "delegation/sidecars.hpp"
+#include "delegation/uplink.hpp"
+#include "gpu/watch.hpp"
 #include "hang/stack_collector.hpp"
+#include "keep/node.hpp"
 
 namespace launch::agent {
 
-/// Runs a group's real processes: the health check, the preload server, and one `Attempt` at a
-/// time.
+/// Runs a group's real processes: the health check, the preload server, the GPUs' watch, the ranks
+/// that stand by, and one `Attempt` at a time.
 class ProcessRunner final : public Runner {
  public:
-  /// What the groups of a job share.
   struct Surroundings {
     os::Loop& loop;
     os::Reaper& reaper;
@@ -27,15 +30,18 @@ class ProcessRunner final : public Runner {
     os::RunFolder& run_folder;
     std::shared_ptr<payload::Payloads> payloads;
     const Environment& variables;  ///< for every rank
+    delegation::Uplink& uplink;
+    const delegation::Sidecars& sidecars;
   };
 
-  ProcessRunner(Surroundings surroundings, const Setup& setup);
+  ProcessRunner(Surroundings surroundings, const Setup& setup, keep::Node& kept);
 
   void open(Listener& listener) override;
-  void check_readiness() override { readiness_.start(); }
+  void check_readiness() override;
   void arrange(const job::Membership& membership) override;
   void start_ranks() override;
   void cancel_starts() override { attempt().cancel_starts(); }
+  void note_under_way() override;
   std::vector<int> running_ranks() const override { return attempt().running_ranks(); }
   bool survivors_may_end_alone() override { return attempt().survivors_may_end_alone(); }
   void question_survivors() override;
@@ -67,19 +73,37 @@ class ProcessRunner final : public Runner {
 
  private:
   Attempt& attempt() const;
+  void check_node();
   void start_preload();
+  Environment variables() const;
+  void await_starter(const std::weak_ptr<Attempt>& meant);
+  void stand_by_as_spare();
+  void stand_by_for(job::Membership membership, Duration delay);
+  bool ranks_can_stand_by();
+  void watch_gpus();
+  void report(const gpu::Incident& incident) const;
+  void add_gpu_trouble(std::vector<supervise::RankResult>& ranks) const;
+  std::vector<pid_t> lasting_children() const;
   void on_batch_done(const std::optional<Error>& error);
   void through_gate(int signal, void (Attempt::*send)(int) const);
 
   Surroundings with_;
   const Setup& setup_;
+  keep::Node& kept_;
   Listener* listener_ = nullptr;
   AttemptFolders folders_;
   ReadinessCheck readiness_;
   std::optional<hang::StackHook> hook_;
   std::optional<preload::ForkServer> preload_;
+  std::optional<Standby> standby_;
+  std::optional<gpu::Watch> gpus_;
+  os::Timer after_check_{with_.loop};
   std::shared_ptr<Attempt> attempt_;  ///< a signal that is held back may outlast it
+  job::Membership membership_;
+  bool hook_is_heeded_ = false;
+  bool under_way_ = false;
   bool gave_up_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace launch::agent

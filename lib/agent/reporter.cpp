@@ -38,7 +38,8 @@ void append_step_summary(const ReportFile& summary) {
 Reporter::Reporter(const job::JobSpec& spec, const Environment& env)
     : spec_(spec),
       env_(env),
-      outcome_{.program = spec.program.name, .started_at = wall_time()},
+      outcome_{.program = spec.roles.empty() ? spec.program.name : job::name_of(spec),
+               .started_at = wall_time()},
       timesheet_(started_, cluster::spans_nodes(spec.rendezvous)) {
   check_writable(spec.report_file, "--report");
   check_writable(spec.junit_file, "--junit");
@@ -58,7 +59,8 @@ void Reporter::follow(supervise::EventStream& events) {
 void Reporter::record(const supervise::Verdict& verdict) {
   restarts_before_ = std::exchange(outcome_.last, verdict).ledger.restarts;
   recurrence_.add(verdict);
-  if (auto& cause = outcome_.last.root_cause; cause && cause->rank && cause->remark.empty())
+  if (auto& cause = outcome_.last.root_cause;
+      cause && cause->rank && cause->remark.empty() && cause->role.empty())
     cause->remark = recurrence_.remark();
   if (verdict.restart && verdict.root_cause) ++restarts_[verdict.root_cause->reason];
   if (!verdict.ranks.empty() && (spec_.report_file || spec_.history.enabled)) keep_attempt(verdict);
@@ -92,6 +94,7 @@ void Reporter::overrule(const supervise::Interruption& why) {
 }
 
 std::string Reporter::announce(bool speaks_for_job) {
+  if (spec_.delegation) return "";  // the parent has our events, and speaks for the whole job
   auto verdict = outcome_.last;
   // A program that drives us shows the traceback itself.
   if (spec_.parent_fd && verdict.root_cause &&
@@ -120,7 +123,7 @@ std::vector<ReportFile> Reporter::render_reports() {
   if (spec_.report_file) reports.push_back({*spec_.report_file, report::to_json(outcome())});
   if (spec_.junit_file) reports.push_back({*spec_.junit_file, report::to_junit(outcome_)});
   const auto error_file = lookup_filled(env_, "TORCHELASTIC_ERROR_FILE");
-  if (error_file && outcome_.last.root_cause)
+  if (error_file && outcome_.last.root_cause && !spec_.delegation)
     reports.push_back({*error_file, report::to_error_file(outcome_)});
   return reports;
 }

@@ -17,15 +17,7 @@ namespace launch::agent {
 namespace {
 
 int show_plan(const job::JobSpec& spec, const Environment& env) {
-  const Setup setup = make_setup(spec, env);
-  plan::Plan plan = foresee_plan(setup);
-  if (spec.preload.enabled) {
-    const auto preview = preload::preview(preload_job(setup));
-    plan.preload = {preview.modules, preview.notes};
-    plan.reasons.push_back("preload: " +
-                           (preview.modules.empty() ? "nothing" : join(preview.modules, ", ")));
-    for (const auto& note : preview.notes) plan.reasons.push_back("preload: " + note);
-  }
+  const plan::Plan plan = preview(spec, env);
   const int error =
       os::write_all(STDOUT_FILENO, spec.json ? plan::render_json(plan) : plan::render_table(plan));
   if (error != 0) throw system_failure("print the plan", error);
@@ -34,8 +26,9 @@ int show_plan(const job::JobSpec& spec, const Environment& env) {
 
 // Whatever stops `work` is said and reported like any other end of the job.
 template <typename Work>
-int reporting_errors(Reporter& reporter, const Work& work) {
+int reporting_errors(const job::JobSpec& spec, Reporter& reporter, const Work& work) {
   const auto report = [&](const Error& error) {
+    if (spec.delegation) delegation::leave_excuse(*spec.delegation, error);
     reporter.overrule({supervise::Cause::kLauncherError, error.status(), error.what()});
     os::write_all(STDOUT_FILENO, reporter.announce(true));
     return status_after(write_reports(reporter.render_reports()), reporter.verdict().exit_code);
@@ -54,7 +47,7 @@ template <typename Work>
 auto excusing_errors(const job::JobSpec& spec, const Environment& env, const Work& work) try {
   return work();
 } catch (const Error& error) {
-  cluster::excuse_absence(spec, env, error);
+  if (!spec.delegation && spec.hosts.list.empty()) cluster::excuse_absence(spec, env, error);
   throw;
 }
 
@@ -62,29 +55,27 @@ Setup set_up(const job::JobSpec& spec, const Environment& env) {
   Setup setup = make_setup(spec, env);
   claim_descriptors(setup);
   check_log_dir(spec.output);
+  check_keep_dir(spec.keep);
+  for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
   return setup;
 }
 
-}  // namespace
-
-int run(const job::JobSpec& spec, const Environment& env) {
-  history::Messages messages(spec.history.enabled);
-  for (const auto& warning : spec.warnings) log::warn("{}", warning);
-  if (spec.dry_run) return show_plan(spec, env);
+// The start that all launchers share. `set_up` checks the job and returns what the keeper runs.
+template <typename SetUp>
+int run_guarded(const job::JobSpec& spec, const Environment& env, history::Messages& messages,
+                const SetUp& set_up) {
   Reporter reporter = excusing_errors(spec, env, [&] { return Reporter(spec, env); });
   bool got_going = false;
-  const int exit_code = reporting_errors(reporter, [&] {
+  const int exit_code = reporting_errors(spec, reporter, [&] {
     os::hide_inherited_descriptors();
     os::open_procfs_to_user();
-    const Setup setup = excusing_errors(spec, env, [&] { return set_up(spec, env); });
-    for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
+    const auto keep = excusing_errors(spec, env, set_up);
     const sigset_t signals = take_over_signals(spec.supervision);
     os::RunFolder folder = excusing_errors(spec, env, [&] { return os::RunFolder(env); });
     got_going = true;
     const int status = guard(signals, [&](Lifeline& lifeline) {
       lifeline.tidy_up = [&] { folder.remove(); };
-      return reporting_errors(
-          reporter, [&] { return keep_job(setup, lifeline, folder, reporter, messages); });
+      return reporting_errors(spec, reporter, [&] { return keep(lifeline, folder, reporter); });
     });
     folder.release();
     return status;
@@ -92,6 +83,46 @@ int run(const job::JobSpec& spec, const Environment& env) {
   if (!got_going && exit_code != exit_status::kUsage)
     record_false_start(spec, env, reporter, messages);
   return exit_code;
+}
+
+}  // namespace
+
+plan::Plan preview(const job::JobSpec& spec, const Environment& env) {
+  const Setup setup = make_setup(spec, env);
+  plan::Plan plan = foresee_plan(setup);
+  for (const auto& command : spec.sidecars) plan.reasons.push_back("sidecar: " + command);
+  if (!spec.preload.enabled) return plan;
+  const auto forecast = preload::preview(preload_job(setup));
+  plan.preload = {forecast.modules, forecast.notes};
+  plan.reasons.push_back("preload: " +
+                         (forecast.modules.empty() ? "nothing" : join(forecast.modules, ", ")));
+  for (const auto& note : forecast.notes) plan.reasons.push_back("preload: " + note);
+  return plan;
+}
+
+int run(const job::JobSpec& spec, const Environment& env) {
+  history::Messages messages(spec.history.enabled);
+  for (const auto& warning : spec.warnings) log::warn("{}", warning);
+  if (spec.dry_run) return show_plan(spec, env);
+  return run_guarded(spec, env, messages, [&] {
+    return [&, setup = set_up(spec, env)](Lifeline& lifeline, os::RunFolder& folder,
+                                          Reporter& reporter) {
+      return keep_job(setup, lifeline, folder, reporter, messages);
+    };
+  });
+}
+
+int oversee(const job::JobSpec& spec, const Environment& env,
+            const std::function<OverseerMaker()>& set_up) {
+  history::Messages messages(spec.history.enabled);
+  for (const auto& warning : spec.warnings) log::warn("{}", warning);
+  return run_guarded(spec, env, messages, [&] {
+    return [&, make = set_up()](Lifeline& lifeline, os::RunFolder& /*folder*/, Reporter& reporter) {
+      os::become_subreaper();
+      os::raise_descriptor_limit();
+      return make({spec, env, lifeline, reporter, messages})->run();
+    };
+  });
 }
 
 }  // namespace launch::agent

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ class Runner {
     /// the `Reaper` collect the dead.
     virtual void on_started(const std::vector<StartedRank>& ranks) = 0;
     virtual void on_rank_ended(const supervise::RankResult& rank) = 0;
+    /// `rank` is the one whose GPU it is, during an attempt.
+    virtual void on_gpu_incident(const std::string& what, std::optional<int> rank) = 0;
     /// Processes may have ended.
     virtual void on_change() = 0;
     virtual void on_error(const Error& error) = 0;
@@ -40,7 +43,8 @@ class Runner {
   /// Comes first.
   virtual void open(Listener& listener) = 0;
 
-  /// Reads the payloads and runs the health check. Ends in `on_ready` or `on_error`.
+  /// Waits for a parent's permit, checks the GPUs, reads the payloads and runs the health check.
+  /// Ends in `on_ready` or `on_error`.
   virtual void check_readiness() = 0;
 
   /// Makes the attempt's folders, and waits for --preload. Ends in `on_arranged`.
@@ -49,6 +53,9 @@ class Runner {
   /// Ends in `on_started`, also after an error or `cancel_starts`.
   virtual void start_ranks() = 0;
   virtual void cancel_starts() = 0;
+
+  /// The ranks are past their imports.
+  virtual void note_under_way() {}
 
   virtual std::vector<int> running_ranks() const = 0;
 

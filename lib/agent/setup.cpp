@@ -10,6 +10,8 @@
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/spawner.hpp"
+#include "plan/needs.hpp"
+#include "topology/drivers.hpp"
 
 namespace launch::agent {
 namespace {
@@ -35,6 +37,8 @@ Setup make_setup(const job::JobSpec& spec, const Environment& env) {
   for (const int fd : spec.passed_fds) check_open(fd, "--pass-fd");
   if (spec.parent_fd) check_open(*spec.parent_fd, "--parent-fd");
   Setup setup{spec, env, find_command(spec, env), survey(spec, env)};
+  setup.interpreter_is_native = spec.standby && setup.command.is_python() &&
+                                os::read_file(setup.command.path, 4) == "\177ELF";
   if (spec.preload.enabled && !setup.command.is_python()) {
     throw usage_error("--preload needs a Python script or -m, and {} is run directly",
                       spec.program.name);
@@ -51,7 +55,8 @@ std::uint64_t descriptors_needed(const Setup& setup) {
   const job::JobSpec& spec = setup.spec;
   const bool logs = spec.output.tee.any() || spec.output.redirects.any();
   // Two pipes and a store connection; forked ranks' pipes all have both ends open for a moment.
-  const std::uint64_t each = 3 + (logs ? 2 : 0) + (spec.preload.enabled ? 1 : 0);
+  const std::uint64_t each =
+      3 + (logs ? 2 : 0) + (spec.preload.enabled ? 1 : 0) + (spec.standby ? 6 : 0);
   const std::uint64_t starting = std::min(setup.rank_count(), os::Spawner::kMostOrders);
   return kOurOwn + each * setup.rank_count() + starting + 2 * spec.payloads.sources.size();
 }
@@ -81,6 +86,20 @@ preload::Job preload_job(const Setup& setup) {
     settings.foreseen_envs.push_back(plan::merge_environment(setup.env, rank.env));
   }
   return settings;
+}
+
+bool wants_gpus(const job::JobSpec& spec, const Environment& env) {
+  const Environment for_driver = driver_environment(spec, env);
+  return plan::Needs(spec, for_driver).names_gpus() || cluster::spans_nodes(spec.rendezvous);
+}
+
+std::optional<gpu::Watch::Settings> gpu_watch_settings(const Setup& setup) {
+  const job::JobSpec& spec = setup.spec;
+  std::vector<std::string> gpus = plan::gpus_of(setup.placement);
+  if (gpus.empty() || !spec.supervision.gpu_health || !topology::has_sign_of_nvidia(setup.env))
+    return std::nullopt;
+  return gpu::Watch::Settings{driver_environment(spec, setup.env), std::move(gpus),
+                              wants_gpus(spec, setup.env)};
 }
 
 }  // namespace launch::agent

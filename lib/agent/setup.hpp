@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "base/environment.hpp"
+#include "gpu/watch.hpp"
 #include "job/command.hpp"
 #include "job/spec.hpp"
 #include "plan/plan.hpp"
@@ -14,6 +17,7 @@ struct Setup {
   const Environment& env;
   job::Command command;
   plan::Placement placement;
+  bool interpreter_is_native = false;  ///< and no script; looked at only for --standby
 
   int rank_count() const { return static_cast<int>(placement.seats.size()); }
 };
@@ -30,5 +34,11 @@ void claim_descriptors(const Setup& setup);
 plan::Plan foresee_plan(const Setup& setup);
 
 preload::Job preload_job(const Setup& setup);
+
+/// Whether the job is taken to be for GPUs. If not, it may be one for CPUs on a machine with GPUs.
+bool wants_gpus(const job::JobSpec& spec, const Environment& env);
+
+/// Nothing if there is no NVIDIA GPU to watch.
+std::optional<gpu::Watch::Settings> gpu_watch_settings(const Setup& setup);
 
 }  // namespace launch::agent

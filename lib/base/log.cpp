@@ -23,6 +23,7 @@ spdlog::level::level_enum spdlog_level(Level level) {
 // Apart from the console's sink, so that a run which says nothing builds no logger.
 std::mutex console_mutex;
 Writer console_writer;
+std::string message_prefix;
 
 class ConsoleSink final : public spdlog::sinks::base_sink<std::mutex> {
  public:
@@ -94,6 +95,10 @@ void set_writer(Writer writer) {
   console_writer = std::move(writer);
 }
 
+void set_title(std::string_view title) {
+  message_prefix = title.empty() ? "" : sformat("{}: ", title);
+}
+
 bool debugging() {
   static const bool on = [] {
     const char* value = std::getenv("LAUNCH_DEBUG");
@@ -105,7 +110,7 @@ bool debugging() {
 void write(Level level, std::string_view message) {
   static spdlog::logger logger = make_logger();
   // Messages quote file names and ranks' words, which must not be able to drive the terminal.
-  const std::string text = printable(message);
+  const std::string text = message_prefix + printable(message);
   logger.log(spdlog_level(level), spdlog::string_view_t(text.data(), text.size()));
 }
 

@@ -24,6 +24,9 @@ using Writer = std::function<void(std::string_view)>;
 /// standard error.
 void set_writer(Writer writer);
 
+/// Puts a title, such as "role server", before every later message. Call it before threads start.
+void set_title(std::string_view title);
+
 /// While it lives, `writer` too gets each message of at least a level, with its time and level.
 class ExtraSink {
  public:

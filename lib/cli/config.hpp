@@ -8,8 +8,10 @@
 namespace launch::cli {
 
 constexpr std::size_t kMaxConfigSize = 1 << 20;
+constexpr std::size_t kMostRoles = 64;
 
-/// Reads a job file: one object of options, whose values may be flat lists or objects.
+/// Reads a job file: one object of options, whose values may be flat lists or objects, and
+/// one more such object for each role.
 /// Throws Error, naming the file and the line.
 Layer read_config(std::string_view bytes, std::string_view file_name);
 

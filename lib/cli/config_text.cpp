@@ -31,21 +31,6 @@ std::string from_utf16(std::string_view bytes, bool big_endian, std::string_view
   throw not_unicode(file_name);
 }
 
-std::string to_utf8(std::string_view bytes, std::string_view file_name) {
-  // Without a mark, the zero half of the first character gives UTF-16 away.
-  const bool wide = bytes.size() >= 2;
-  const bool big_endian = bytes.starts_with("\xFE\xFF") || (wide && bytes[0] == '\0');
-  const bool little_endian = bytes.starts_with("\xFF\xFE") || (wide && bytes[1] == '\0');
-  std::string text =
-      big_endian || little_endian ? from_utf16(bytes, big_endian, file_name) : std::string(bytes);
-  while (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (const auto zero = text.find('\0'); zero != std::string::npos) {
-    throw usage_error("{}:{}: a zero byte; a job file is JSON text", file_name,
-                      line_at(text, zero));
-  }
-  return text;
-}
-
 void blank(std::string& text, std::size_t from, std::size_t to) {
   std::replace_if(text.begin() + from, text.begin() + to, [](char c) { return c != '\n'; }, ' ');
 }
@@ -57,8 +42,22 @@ std::size_t line_at(std::string_view text, std::size_t offset) {
   return 1 + std::count(before.begin(), before.end(), '\n');
 }
 
+std::string decode_text(std::string_view bytes, std::string_view file_name) {
+  // Without a mark, the zero half of the first character gives UTF-16 away.
+  const bool wide = bytes.size() >= 2;
+  const bool big_endian = bytes.starts_with("\xFE\xFF") || (wide && bytes[0] == '\0');
+  const bool little_endian = bytes.starts_with("\xFF\xFE") || (wide && bytes[1] == '\0');
+  std::string text =
+      big_endian || little_endian ? from_utf16(bytes, big_endian, file_name) : std::string(bytes);
+  while (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (const auto zero = text.find('\0'); zero != std::string::npos)
+    throw usage_error("{}:{}: a zero byte; save the file as plain text", file_name,
+                      line_at(text, zero));
+  return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
+}
+
 std::string clean_config_text(std::string_view bytes, std::string_view file_name) {
-  std::string text = replace_all(replace_all(to_utf8(bytes, file_name), "\r\n", "\n"), "\r", "\n");
+  std::string text = decode_text(bytes, file_name);
   constexpr auto kNone = std::string::npos;
   std::size_t comma = kNone;  // the last token, if it was a comma after a value
   char previous = '{';

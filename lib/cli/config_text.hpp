@@ -6,6 +6,9 @@
 
 namespace launch::cli {
 
+/// UTF-8 with plain newlines, from a text file as any editor saves it. Throws Error.
+std::string decode_text(std::string_view bytes, std::string_view file_name);
+
 /// A job file as people save it, made into strict UTF-8 JSON with the same lines: it may have a
 /// byte order mark, UTF-16, any line ends, comments and trailing commas. Throws Error.
 std::string clean_config_text(std::string_view bytes, std::string_view file_name);

@@ -31,6 +31,9 @@ std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::stri
                       "A name, the start of an id, or a folder. Default: the newest.");
     } else if (command != "list" && command != "history") {
       sub->add_option("JOB", target, "A pid, name or run id; not needed if there is one job.");
+      if (command != "stop")
+        sub->add_option("--role", request.role, "Only this role, or a replica such as trainer.1.")
+            ->type_name("NAME");
     }
     if (command != "signal" && command != "restart" && command != "stop")
       sub->add_flag("--json", request.json, "Print JSON.");

@@ -102,34 +102,54 @@ std::string man_page() {
   return page;
 }
 
+using OrderedJson = nlohmann::ordered_json;
+
+OrderedJson schema_of(const Option& option) {
+  OrderedJson property{{"description", option.help}};
+  if (option.arity() == Arity::kSwitch) {
+    property["type"] = "boolean";
+  } else if (option.choices().size() == split(option.value, '|').size()) {
+    property["enum"] = option.choices();
+  } else {
+    OrderedJson& types = property["type"] = OrderedJson::array({"string", "number"});
+    if (option.arity() == Arity::kOptional) types.push_back("boolean");
+    if (option.takes_list() || option.arity() == Arity::kRepeated) types.push_back("array");
+    if (option.takes_object()) types.push_back("object");
+  }
+  return property;
+}
+
 std::string schema() {
-  using Json = nlohmann::ordered_json;
-  const Json plain{{"type", {"string", "number", "boolean"}}};
-  Json properties{{"$schema", {{"type", "string"}}},
-                  {"command",
-                   {{"description", "The program and its arguments."},
-                    {"type", Json::array({"array", "string"})},
-                    {"items", plain}}}};
+  const OrderedJson plain{{"type", {"string", "number", "boolean"}}};
+  const auto as_in_job = [](const std::string& name) {
+    return OrderedJson{{"$ref", "#/properties/" + name}};
+  };
+  OrderedJson of_job{{"$schema", {{"type", "string"}}},
+                     {"command",
+                      {{"description", "The program and its arguments."},
+                       {"type", OrderedJson::array({"array", "string"})},
+                       {"items", plain}}}};
+  OrderedJson of_role{{"command", as_in_job("command")}};
+  for (const auto& option : role_options()) of_role[std::string(option.name)] = schema_of(option);
   for (const auto& option : options()) {
     if (option.has(Option::kFlagOnly)) continue;
-    Json property{{"description", option.help}};
-    if (option.arity() == Arity::kSwitch) {
-      property["type"] = "boolean";
-    } else if (option.choices().size() == split(option.value, '|').size()) {
-      property["enum"] = option.choices();
-    } else {
-      Json& types = property["type"] = Json::array({"string", "number"});
-      if (option.arity() == Arity::kOptional) types.push_back("boolean");
-      if (option.takes_list() || option.arity() == Arity::kRepeated) types.push_back("array");
-      if (option.takes_object()) types.push_back("object");
+    for (const auto& name : long_names(option)) {
+      of_job[name] = schema_of(option);
+      if (!option.has(Option::kWholeJob)) of_role[name] = as_in_job(name);
     }
-    for (const auto& name : long_names(option)) properties[name] = property;
   }
-  return Json{{"$schema", "https://json-schema.org/draft/2020-12/schema"},
-              {"title", "A job file for launch"},
-              {"type", "object"},
-              {"additionalProperties", false},
-              {"properties", properties}}
+  of_job["roles"] = {{"description", "The job's programs by name, in place of one command."},
+                     {"type", "object"},
+                     {"additionalProperties",
+                      {{"type", "object"},
+                       {"required", OrderedJson::array({"command"})},
+                       {"additionalProperties", false},
+                       {"properties", of_role}}}};
+  return OrderedJson{{"$schema", "https://json-schema.org/draft/2020-12/schema"},
+                     {"title", "A job file for launch"},
+                     {"type", "object"},
+                     {"additionalProperties", false},
+                     {"properties", of_job}}
              .dump(2) +
          "\n";
 }
@@ -162,6 +182,11 @@ complete -o default -F _launch launch
                  ctl_words(), cases, join(flags, " "));
 }
 
+// It stands between brackets, inside single quotes.
+std::string zsh_description(std::string_view help) {
+  return replace_all(replace_all(help, "]", "\\]"), "'", "'\\''");
+}
+
 std::string zsh() {
   std::string text = sformat(
       "#compdef launch\nif [[ $words[2] == ctl ]]; then\n  (( CURRENT == 3 )) && compadd {}\n  "
@@ -175,9 +200,8 @@ std::string zsh() {
                                          : sformat(":value:({})", join(option.choices(), " "));
     }
     for (const auto& name : long_names(option)) {
-      text +=
-          sformat("  '{}--{}{}[{}]{}' \\\n", option.arity() == Arity::kRepeated ? "*" : "", name,
-                  value.empty() ? "" : "=", replace_all(option.help, "'", "'\\''"), value);
+      text += sformat("  '{}--{}{}[{}]{}' \\\n", option.arity() == Arity::kRepeated ? "*" : "",
+                      name, value.empty() ? "" : "=", zsh_description(option.help), value);
     }
   }
   return text + "  '*:program:_files'\n";

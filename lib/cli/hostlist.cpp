@@ -1,5 +1,8 @@
 #include "cli/hostlist.hpp"
 
+#include <utility>
+
+#include "base/format.hpp"
 #include "base/text.hpp"
 #include "job/spec.hpp"
 
@@ -24,7 +27,39 @@ std::optional<std::string> first_number(std::string_view ranges) {
   return std::string(ranges.substr(0, ranges.find_first_of(",-")));
 }
 
+std::optional<std::vector<std::string>> all_numbers(std::string_view ranges, std::int64_t most) {
+  if (!first_number(ranges)) return std::nullopt;
+  std::vector<std::string> numbers;
+  for (const auto& range : split(ranges, ',')) {
+    const auto bounds = split(range, '-');
+    const std::int64_t low = digits(bounds.front()).value_or(0);
+    const std::int64_t more = digits(bounds.back()).value_or(0) - low;
+    if (more >= most - std::ssize(numbers)) return std::nullopt;
+    for (std::int64_t step = 0; step <= more; ++step)
+      numbers.push_back(sformat("{:0{}}", low + step, bounds.front().size()));
+  }
+  return numbers;
+}
+
 }  // namespace
+
+std::optional<std::vector<std::string>> expand_ranges(std::string_view host, int most) {
+  std::vector<std::string> names(1);
+  while (true) {
+    const auto open = host.find_first_of("[]");
+    for (auto& name : names) name += host.substr(0, open);
+    if (open == std::string_view::npos) return names;
+    const auto close = host.find(']');
+    if (close == std::string_view::npos || close == open) return std::nullopt;
+    const auto numbers =
+        all_numbers(host.substr(open + 1, close - open - 1), most / std::ssize(names));
+    if (!numbers) return std::nullopt;
+    for (const auto& start : std::exchange(names, {})) {
+      for (const auto& number : *numbers) names.push_back(start + number);
+    }
+    host.remove_prefix(close + 1);
+  }
+}
 
 std::optional<std::string> first_host(std::string_view hostlist) {
   std::string host;

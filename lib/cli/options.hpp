@@ -23,6 +23,7 @@ enum class Kind {
   kStreams,       ///< a number, or RANK:NUMBER between commas
   kPairs,         ///< KEY=VALUE between commas
   kAssignment,    ///< NAME=VALUE; the option may be repeated
+  kCommands,      ///< a shell command; the option may be repeated
   kDescriptor,    ///< a file descriptor's number; the option may be repeated
 };
 
@@ -52,6 +53,8 @@ struct Option {
   static constexpr unsigned kFlagOnly = 4;    ///< neither a variable nor a key of a job file
   static constexpr unsigned kNewer = 8;       ///< came after 0.1.0, whose prefixes it must not take
   static constexpr unsigned kSecret = 16;     ///< its value is kept out of records
+  static constexpr unsigned kWholeJob = 32;   ///< no role may set it
+  static constexpr unsigned kNotForServices = 64;  ///< a service has it only if it sets it itself
 
   bool has(unsigned trait) const { return (traits & trait) != 0; }
   Arity arity() const;
@@ -65,6 +68,9 @@ struct Option {
 };
 
 std::span<const Option> options();
+
+/// The keys that only a role has.
+std::span<const Option> role_options();
 
 /// By exact name or alias, with dashes; null if there is none.
 const Option* find_option(std::string_view name);
@@ -83,6 +89,9 @@ struct Setting {
 struct Layer {
   std::vector<Setting> settings;
   std::vector<std::string> command;
+  std::vector<Layer> roles;
+  std::string role;    ///< its name, if it is one of those
+  std::string origin;  ///< and its place, for messages
 };
 
 }  // namespace launch::cli

@@ -2,18 +2,20 @@
 //
 // options.cpp is the one table of options. Each source is read into a `Layer` of settings that are
 // still text: the command line and the PET_* variables by arguments.cpp, and job files by
-// config.cpp. `parse`, below, applies the strongest setting of each option, with the readers in
-// values.cpp. Then scheduler.cpp fills in what SLURM or the like knows, and torchrun.cpp applies
-// torchrun's defaults. generate.cpp makes the help, the manual, the schema and the completions from
-// the same table. `launch ctl` has a command line of its own, in ctl_arguments.cpp.
+// config.cpp, from the keys of config_entries.cpp.
+// layers.cpp applies the strongest setting of each option, with the readers in
+// values.cpp, and roles.cpp does so again for each role. Then the nodes come from hosts.cpp or from
+// a scheduler (scheduler.cpp, other_schedulers.cpp), and torchrun.cpp applies torchrun's defaults.
+// generate.cpp makes the help, the manual, the schema and the completions from the same table.
+// `launch ctl` has a command line of its own, in ctl_arguments.cpp.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/environment.hpp"
+#include "cli/file_reader.hpp"
 #include "cli/scheduler.hpp"
 #include "job/spec.hpp"
 
@@ -23,9 +25,6 @@ struct Invocation {
   job::JobSpec spec;
   std::optional<std::string> text;  ///< print this, such as the help, instead of running a job
 };
-
-/// Returns at most `limit` bytes of a file. Throws Error.
-using FileReader = std::function<std::string(const std::string& path, std::size_t limit)>;
 
 /// Flags win over PET_* variables, those over the job file, and that over the scheduler.
 /// Throws Error.

@@ -8,11 +8,12 @@
 
 namespace launch::cli {
 
-/// How this process stands to the one that SLURM_TASK_PID names. SLURM's variables are inherited by
-/// much that is not the task itself.
+/// Where this process stands: on which host, and how to the one that SLURM_TASK_PID names. SLURM's
+/// variables are inherited by much that is not the task itself.
 struct Standing {
   bool in_task_session = false;  ///< so it is no rank, since those lead sessions of their own
   bool typed = true;             ///< it has a terminal, and a shell has made it a job of its own
+  std::string host;
 };
 
 /// Fills in from a scheduler's variables what the user left open. `given` holds the long names of

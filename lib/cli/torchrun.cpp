@@ -33,7 +33,7 @@ constexpr Advice kAdvice[] = {
     {"use-fsdp", "write --env ACCELERATE_USE_FSDP=true"},
     {"use-deepspeed", "write --env ACCELERATE_USE_DEEPSPEED=true"},
     {"deepspeed deepspeed-config", "it is the script's, so put it after the script's name"},
-    {"hostfile", "start launch on each host, with --nnodes, --node-rank and --master-addr"},
+    {"ssh-port", "write --remote-shell 'ssh -p PORT'"},
 };
 
 bool is_set(const job::JobSpec& spec, const Environment& env, std::string_view name) {

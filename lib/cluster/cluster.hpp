@@ -80,6 +80,9 @@ class Cluster {
   virtual void ask_others(const std::string& question, Duration limit,
                           std::function<void(std::vector<Answer>)> done) = 0;
 
+  /// The secret by which launchers know each other; empty if there is none.
+  virtual std::string token() const { return ""; }
+
   /// Before `leave`: tells the others why this launcher goes without a verdict.
   virtual void excuse(const supervise::Interruption& /*why*/) {}
 

@@ -11,8 +11,6 @@ namespace {
 using supervise::Alarm;
 
 constexpr TimePoint kNever = TimePoint::max();
-constexpr Duration kReportEvery = 5s;
-constexpr Duration kRepeatReportEvery = 60s;
 
 }  // namespace
 

@@ -56,9 +56,8 @@ class MultiNode final : public Cluster, private Member::Effects {
         tick_timer_(context.loop),
         queue_(context.loop),
         leave_timer_(context.loop) {
-    constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
-    service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
-    service_.handle(method::kQuestion, kOnLoop, [this](const rpc::Request& request) {
+    service_.handle(method::kTell, rpc::kOnLoop, [this](const auto& request) { receive(request); });
+    service_.handle(method::kQuestion, rpc::kOnLoop, [this](const rpc::Request& request) {
       queue_.push([this, request] {
         events_.on_question(request.body(),
                             [request](auto body) { request.reply(std::move(body)); });
@@ -100,6 +99,8 @@ class MultiNode final : public Cluster, private Member::Effects {
     uplink_->peer().call(method::kAsk, rpc::pack(Question{question, limit}),
                          limit + kRelayAllowance, answer);
   }
+
+  std::string token() const override { return token_; }
 
   void tell(const supervise::Interruption& why) override {
     member_.tell({why.exit_code, why.message, why.cause});

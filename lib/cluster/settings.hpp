@@ -13,6 +13,10 @@
 
 namespace launch::cluster {
 
+/// How often a launcher that waits says what for, if that has changed, and if it has not.
+constexpr Duration kReportEvery = 5s;
+constexpr Duration kRepeatReportEvery = 60s;
+
 /// The rendezvous options, checked and with their defaults filled in.
 struct Settings {
   job::Backend backend = job::Backend::kStatic;  ///< never kEtcdV2, which is the same as kEtcd

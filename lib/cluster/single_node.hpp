@@ -2,7 +2,7 @@
 
 #include "cluster/cluster.hpp"
 
-/// The job of one launcher. It meets nobody and resolves no name, and its store is on loopback.
+/// The job of one launcher. It meets nobody, and by default its store is on loopback.
 namespace launch::cluster {
 
 std::unique_ptr<Cluster> open_single_node(const Context& context, Cluster::Events events);

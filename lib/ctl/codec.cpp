@@ -24,13 +24,15 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeMemory, host, first_rank, ranks, largest_
 
 namespace launch::ctl {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, signal, ranks, cause, exit_code, message)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(About, pid, run_id, program, phase, ranks, attempt, age, name)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, kind, signal, ranks, cause, exit_code, message, role)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(About, pid, run_id, program, phase, ranks, attempt, age, name,
+                                   roles, services)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, host, state, pid, cpus, gpus, cpu_percent,
                                    memory, silent_for, attempt)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<RankStatus>, items, silent_hosts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<hang::RankStack>, items, silent_hosts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<hang::RankPace>, items, silent_hosts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<history::NodeMemory>, items, silent_hosts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gathered<int>, items, silent_hosts)
 
 }  // namespace launch::ctl
@@ -51,3 +53,4 @@ LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::ctl::RankStatus>);
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::hang::RankStack>);
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::hang::RankPace>);
 LAUNCH_WIRE_TYPE(launch::ctl::Gathered<int>);
+LAUNCH_WIRE_TYPE(launch::ctl::Gathered<launch::history::NodeMemory>);

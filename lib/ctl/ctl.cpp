@@ -47,7 +47,9 @@ class Remote {
   template <typename Item>
   std::optional<Gathered<Item>> gather(const Question& question) {
     const auto body = ask(question, 30s);
-    return body ? std::optional(rpc::unpack<Gathered<Item>>(*body)) : std::nullopt;
+    if (!body) return std::nullopt;
+    // An empty answer is for a role that has ended.
+    return body->empty() ? Gathered<Item>() : rpc::unpack<Gathered<Item>>(*body);
   }
 
  private:
@@ -103,33 +105,112 @@ Value unless_ended(std::optional<Value> value) {
   return std::move(*value);
 }
 
-void show_status(Remote& job, const job::CtlRequest& request) {
+bool is_part_of(const std::string& part, const std::string& role) {
+  return part == role || part.starts_with(role + ".");
+}
+
+// A server would die of the signal that asks the trainers for a checkpoint.
+std::vector<std::string> without_services(std::vector<std::string> parts, const About& job) {
+  for (const auto& service : job.services)
+    std::erase_if(parts, [&](const std::string& part) { return is_part_of(part, service); });
+  return parts;
+}
+
+// A job without roles has one, without a name.
+std::vector<std::string> choose_roles(const About& job, const std::optional<std::string>& wanted) {
+  if (!wanted) return job.roles.empty() ? std::vector<std::string>{""} : job.roles;
+  std::vector<std::string> roles = job.roles;
+  std::erase_if(roles, [&](const std::string& role) { return !is_part_of(role, *wanted); });
+  if (!roles.empty()) return roles;
+  throw usage_error("the job has no role '{}'; {}", *wanted,
+                    job.roles.empty() ? "drop --role" : "it has " + list_some(job.roles));
+}
+
+/// Nothing if the job has ended.
+template <typename Item, typename Render>
+std::optional<std::string> view(Remote& job, const std::vector<std::string>& roles, Kind kind,
+                                bool json, const Render& render) {
+  std::vector<RoleView> views;
+  for (const auto& role : roles) {
+    const auto answer = job.gather<Item>({.kind = kind, .role = role});
+    if (!answer) return std::nullopt;
+    if (role.empty()) return render(*answer);
+    views.emplace_back(role,
+                       json || !answer->items.empty() ? render(*answer) : "no rank is running\n");
+  }
+  return json ? roles_json(views) : roles_text(views);
+}
+
+void show_status(Remote& job, const std::vector<std::string>& roles,
+                 const job::CtlRequest& request) {
   winsize window{};
   const bool redraw =
       request.watch && !request.json && ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0;
-  auto status = job.gather<RankStatus>({.kind = Kind::kStatus});
-  unless_ended(status);
-  for (; status; status = job.gather<RankStatus>({.kind = Kind::kStatus})) {
-    const std::size_t rows = redraw && window.ws_row > 4 ? window.ws_row - 1 : SIZE_MAX;
-    print(request.json ? status_json(*status)
-                       : (redraw ? "\x1b[H\x1b[2J" : "") + status_table(*status, rows));
+  const std::size_t share = window.ws_row / roles.size() - (roles.size() > 1 ? 1 : 0);
+  const std::size_t rows = redraw && share > 4 ? share - 1 : SIZE_MAX;
+  const auto look = [&] {
+    return view<RankStatus>(job, roles, Kind::kStatus, request.json, [&](const auto& status) {
+      return request.json ? status_json(status) : status_table(status, rows);
+    });
+  };
+  for (std::optional text = unless_ended(look()); text; text = look()) {
+    print((redraw ? "\x1b[H\x1b[2J" : "") + *text);
     if (!request.watch) return;
     ::usleep(800'000);  // measuring the CPU takes the rest of the second
   }
 }
 
-int send_signal(Remote& job, const job::CtlRequest& request) {
-  const auto reached = unless_ended(
-      job.gather<int>({.kind = Kind::kSignal, .signal = request.signal, .ranks = request.ranks}));
+void send_signal(Remote& job, const std::vector<std::string>& roles,
+                 const job::CtlRequest& request) {
+  if (roles.size() > 1 && !request.ranks.empty())
+    throw usage_error("each role counts its own ranks; add --role, with one of {}",
+                      list_some(roles));
+  std::vector<int> reached;
+  for (const auto& role : roles) {
+    const auto answer = unless_ended(job.gather<int>(
+        {.kind = Kind::kSignal, .signal = request.signal, .ranks = request.ranks, .role = role}));
+    if (!answer.silent_hosts.empty())
+      throw launcher_error("no answer from {}", join(answer.silent_hosts, ", "));
+    reached.insert(reached.end(), answer.items.begin(), answer.items.end());
+  }
   std::vector<int> missed = request.ranks;
-  std::erase_if(missed, [&](int rank) {
-    return std::count(reached.items.begin(), reached.items.end(), rank) > 0;
-  });
-  if (!reached.silent_hosts.empty())
-    throw launcher_error("no answer from {}", join(reached.silent_hosts, ", "));
+  std::erase_if(missed, [&](int rank) { return std::ranges::count(reached, rank) > 0; });
   if (!missed.empty()) throw usage_error("the job is not running {}", format_ranks(missed));
-  if (reached.items.empty()) throw launcher_error("no rank is running at the moment");
-  return 0;
+  if (reached.empty()) throw launcher_error("no rank is running at the moment");
+}
+
+void restart(Remote& job, const About& about, const std::vector<std::string>& roles) {
+  const bool runs =
+      about.phase == supervise::Phase::kRunning || about.phase == supervise::Phase::kFinished;
+  if (!runs && about.roles.empty())
+    throw launcher_error("the job is {}, so it has nothing to restart; try again",
+                         name_of(about.phase));
+  const auto has_ranks = [&](const std::string& role) {
+    return role.empty() ||
+           !unless_ended(job.gather<RankStatus>({.kind = Kind::kStatus, .role = role}))
+                .items.empty();
+  };
+  if (std::ranges::none_of(roles, has_ranks))
+    throw launcher_error("no rank of {} is running, so there is nothing to restart",
+                         list_some(roles));
+  for (const auto& role : roles) {
+    job.ask({.kind = Kind::kInterrupt,
+             .signal = SIGTERM,
+             .cause = supervise::Cause::kRestartRequest,
+             .exit_code = exit_status::of_signal(SIGTERM),
+             .message = "launch ctl asked for a restart",
+             .role = role},
+            30s);
+  }
+}
+
+void stop(Remote& job) {
+  job.ask({.kind = Kind::kInterrupt,
+           .signal = SIGTERM,
+           .cause = supervise::Cause::kStopRequest,
+           .exit_code = exit_status::of_signal(SIGTERM),
+           .message = "stopped by launch ctl"},
+          30s);
 }
 
 }  // namespace
@@ -147,27 +228,23 @@ int run_ctl(const job::CtlRequest& request) {
   if (!socket) throw launcher_error("the job ended before it could answer");
   Remote job(std::move(socket));
 
-  if (request.command == "signal") return send_signal(job, request);
-  if (request.command == "status") {
-    show_status(job, request);
+  const auto roles = choose_roles(chosen.about, request.role);
+  const bool json = request.json;
+  if (request.command == "signal") {
+    const bool for_all = !request.role && request.ranks.empty();
+    send_signal(job, for_all ? without_services(roles, chosen.about) : roles, request);
+  } else if (request.command == "status") {
+    show_status(job, roles, request);
   } else if (request.command == "stacks") {
-    const auto stacks = unless_ended(job.gather<hang::RankStack>({.kind = Kind::kStacks}));
-    print(request.json ? stacks_json(stacks) : stacks_text(stacks));
+    print(unless_ended(
+        view<hang::RankStack>(job, roles, Kind::kStacks, json, json ? stacks_json : stacks_text)));
   } else if (request.command == "slow") {
-    const auto paces = unless_ended(job.gather<hang::RankPace>({.kind = Kind::kPace}));
-    print(request.json ? pace_json(paces) : pace_text(paces));
+    print(unless_ended(
+        view<hang::RankPace>(job, roles, Kind::kPace, json, json ? pace_json : pace_text)));
+  } else if (request.command == "restart") {
+    restart(job, chosen.about, request.role ? roles : std::vector<std::string>{""});
   } else {
-    const bool stop = request.command == "stop";
-    const auto phase = chosen.about.phase;
-    if (!stop && phase != supervise::Phase::kRunning && phase != supervise::Phase::kFinished) {
-      throw launcher_error("the job is {}, so it has nothing to restart; try again",
-                           name_of(phase));
-    }
-    job.ask({.kind = Kind::kInterrupt,
-             .cause = stop ? supervise::Cause::kStopRequest : supervise::Cause::kRestartRequest,
-             .exit_code = exit_status::of_signal(SIGTERM),
-             .message = stop ? "stopped by launch ctl" : "launch ctl asked for a restart"},
-            30s);
+    stop(job);
   }
   return 0;
 }

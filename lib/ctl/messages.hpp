@@ -22,6 +22,7 @@ struct Question {
   supervise::Cause cause = supervise::Cause::kStopRequest;
   int exit_code = 0;
   std::string message;
+  std::string role;  ///< whom it concerns, in a job that has roles; empty is the job
 };
 
 struct About {
@@ -33,6 +34,8 @@ struct About {
   int attempt = 0;
   Duration age{};
   std::string name;
+  std::vector<std::string> roles;     ///< each replica is one, as in "trainer.1"
+  std::vector<std::string> services;  ///< without the replicas' numbers
 };
 
 struct RankStatus {

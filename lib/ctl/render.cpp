@@ -67,7 +67,8 @@ std::string jobs_json(const std::vector<About>& jobs) {
                     {"attempt", job.attempt},
                     {"age_seconds", to_seconds(job.age)},
                     {"program", job.program},
-                    {"name", job.name}});
+                    {"name", job.name},
+                    {"roles", job.roles}});
   }
   return line_of({{"jobs", list}});
 }
@@ -187,6 +188,18 @@ std::string pace_json(const Gathered<hang::RankPace>& paces) {
                   {"step_seconds", pace.step_seconds ? Json(*pace.step_seconds) : Json()},
                   {"ranks_measured", paces.items.size()},
                   {"unanswered", paces.silent_hosts}});
+}
+
+std::string roles_text(const std::vector<RoleView>& views) {
+  std::vector<std::string> parts;
+  for (const auto& [role, text] : views) parts.push_back(sformat("role {}\n{}", role, text));
+  return join(parts, "\n");
+}
+
+std::string roles_json(const std::vector<RoleView>& views) {
+  Json roles = Json::object();
+  for (const auto& [role, text] : views) roles[role] = Json::parse(text);
+  return line_of({{"roles", roles}});
 }
 
 }  // namespace launch::ctl

@@ -22,4 +22,9 @@ std::string stacks_json(const Gathered<hang::RankStack>& stacks);
 std::string pace_text(const Gathered<hang::RankPace>& paces);
 std::string pace_json(const Gathered<hang::RankPace>& paces);
 
+/// One role's name, and what one of the functions above has made of its answer.
+using RoleView = std::pair<std::string, std::string>;
+std::string roles_text(const std::vector<RoleView>& views);
+std::string roles_json(const std::vector<RoleView>& views);
+
 }  // namespace launch::ctl

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <map>
 #include <memory>
 
 #include "os/procfs.hpp"
 #include "os/self.hpp"
+#include "os/wrappers.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::ctl {
@@ -53,14 +55,6 @@ void add_answer(Gathered<Item>& gathered, const Answer& answer) {
 
 }  // namespace
 
-Responder::Responder(os::Loop& loop, Subject& subject, hang::Detector& hangs)
-    : loop_(loop),
-      subject_(subject),
-      hangs_(hangs),
-      server_(loop, [this](const std::string& question, const Reply& reply) {
-        answer_for_job(question, reply);
-      }) {}
-
 template <typename Item>
 void Responder::gather(const Question& question, Duration limit,
                        std::function<void(Gathered<Item>)> done) {
@@ -84,6 +78,7 @@ void Responder::answer_for_job(const std::string& question, const Reply& reply) 
   if (asked.kind == Kind::kPace)
     return gather<hang::RankPace>(asked, hang::kPaceLimit + kAnswerLimit, pass_on);
   if (asked.kind == Kind::kSignal) return gather<int>(asked, kAnswerLimit, pass_on);
+  if (asked.kind == Kind::kMemory) return gather<history::NodeMemory>(asked, kStacksLimit, pass_on);
   answer(question, reply);
 }
 
@@ -109,7 +104,7 @@ void Responder::answer(const std::string& question, const Reply& reply) {
     }
     case Kind::kInterrupt:
       reply("");
-      return subject_.interrupt({asked.cause, asked.exit_code, asked.message}, SIGTERM);
+      return subject_.interrupt({asked.cause, asked.exit_code, asked.message}, asked.signal);
   }
 }
 
@@ -157,7 +152,10 @@ std::vector<int> Responder::signal_ranks(const Question& question) const {
     const bool meant = question.ranks.empty() ||
                        std::count(question.ranks.begin(), question.ranks.end(), rank.rank) > 0;
     if (rank.status || !meant) continue;
-    os::signal_descendant(rank.pid, question.signal);
+    // A wrapper would die of the signal that asks its trainer for a checkpoint.
+    const bool is_notice = question.signal == SIGUSR1 || question.signal == SIGUSR2;
+    const auto catcher = is_notice ? os::find_catcher(rank.pid, question.signal) : std::nullopt;
+    os::signal_descendant(catcher.value_or(rank.pid), question.signal);
     reached.push_back(rank.rank);
   }
   return reached;

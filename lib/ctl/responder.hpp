@@ -7,7 +7,6 @@
 
 #include "cluster/cluster.hpp"
 #include "ctl/messages.hpp"
-#include "ctl/server.hpp"
 #include "hang/detector.hpp"
 #include "history/entries.hpp"
 #include "os/worker.hpp"
@@ -32,7 +31,10 @@ class Responder final : public hang::AllNodes {
  public:
   using Reply = std::function<void(std::string)>;
 
-  Responder(os::Loop& loop, Subject& subject, hang::Detector& hangs);
+  Responder(os::Loop& loop, Subject& subject, hang::Detector& hangs)
+      : loop_(loop), subject_(subject), hangs_(hangs) {}
+
+  void answer_for_job(const std::string& question, const Reply& reply);
 
   /// Answers for this node alone.
   void answer(const std::string& question, const Reply& reply);
@@ -42,7 +44,6 @@ class Responder final : public hang::AllNodes {
   void ask_stacks(OnStacks done) override;
 
  private:
-  void answer_for_job(const std::string& question, const Reply& reply);
   template <typename Item>
   void gather(const Question& question, Duration limit, std::function<void(Gathered<Item>)> done);
 
@@ -55,7 +56,6 @@ class Responder final : public hang::AllNodes {
   hang::Detector& hangs_;
   std::list<os::Timer> samplers_;
   os::Worker worker_{loop_};
-  ControlServer server_;
 };
 
 }  // namespace launch::ctl

@@ -1,11 +1,12 @@
 #include "ctl/server.hpp"
 
 #include "ctl/socket.hpp"
+#include "os/local_socket.hpp"
 
 namespace launch::ctl {
 
 ControlServer::ControlServer(os::Loop& loop, Handler handler) : service_(loop, pool_) {
-  service_.handle(kControlMethod, rpc::Service::Runs::kOnLoop,
+  service_.handle(kControlMethod, rpc::kOnLoop,
                   [handler = std::move(handler)](const rpc::Request& request) {
                     handler(request.body(),
                             [request](std::string answer) { request.reply(std::move(answer)); });
@@ -17,7 +18,7 @@ ControlServer::ControlServer(os::Loop& loop, Handler handler) : service_(loop, p
 }
 
 void ControlServer::admit(os::Fd socket) {
-  if (!peer_is_this_user(socket.get())) return;
+  if (!os::peer_is_this_user(socket.get())) return;
   const auto entry = connections_.emplace(connections_.end());
   entry->emplace(service_, std::move(socket),
                  rpc::Connection::Options{.side = rpc::Side::kListener,

@@ -1,7 +1,6 @@
 #include "ctl/socket.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cstddef>
@@ -10,6 +9,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
+#include "os/local_socket.hpp"
 #include "os/self.hpp"
 
 namespace launch::ctl {
@@ -19,24 +19,11 @@ std::string name_prefix() {
   return sformat("launch/{}/", ::geteuid());
 }
 
-template <typename Call>
-os::Fd open_socket(const std::string& name, const Call& bind_or_connect) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const auto size = offsetof(sockaddr_un, sun_path) + 1 +
-                    name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
-  os::Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (socket && bind_or_connect(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0)
-    socket.reset();
-  return socket;
-}
-
 }  // namespace
 
 os::Fd listen_for_control() {
   // Random, so that nobody can take the name first, and pid namespaces do not collide.
-  os::Fd socket = open_socket(name_prefix() + os::random_uuid(), ::bind);
-  if (socket && ::listen(socket.get(), 64) != 0) socket.reset();
-  return socket;
+  return os::listen_locally(name_prefix() + os::random_uuid(), SOCK_STREAM);
 }
 
 std::vector<std::string> control_socket_names() {
@@ -49,16 +36,9 @@ std::vector<std::string> control_socket_names() {
 }
 
 os::Fd connect_for_control(const std::string& name) {
-  os::Fd socket = open_socket(name, ::connect);
-  if (socket && !peer_is_this_user(socket.get())) socket.reset();
+  os::Fd socket = os::connect_locally(name, SOCK_STREAM);
+  if (socket && !os::peer_is_this_user(socket.get())) socket.reset();
   return socket;
-}
-
-bool peer_is_this_user(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == ::geteuid();
 }
 
 }  // namespace launch::ctl

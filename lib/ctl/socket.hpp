@@ -18,6 +18,4 @@ std::vector<std::string> control_socket_names();
 /// Empty unless a process of this user listens there.
 os::Fd connect_for_control(const std::string& name);
 
-bool peer_is_this_user(int socket);
-
 }  // namespace launch::ctl

@@ -11,10 +11,9 @@
 namespace launch::hang {
 namespace {
 
-supervise::Interruption describe_hang(const supervise::Due& due,
+supervise::Interruption describe_hang(const supervise::Due& due, const Diagnosis& diagnosis,
                                       const std::vector<RankStack>& stacks,
                                       const std::vector<std::string>& silent_hosts) {
-  const Diagnosis diagnosis = diagnose(stacks);
   supervise::Interruption why{.cause = supervise::Cause::kHang,
                               .exit_code = exit_status::kTimeLimit,
                               .silence = Clock::now() - due.time + due.silence};
@@ -114,9 +113,19 @@ void Detector::on_overdue(const supervise::Due& due) {
         [this, due, attempt = attempts_seen_](const auto& stacks, const auto& silent_hosts) {
           if (attempt != attempts_seen_) return;
           if (waits_for_debugger(stacks)) return watchdog_.resume();
-          on_hang_(describe_hang(due, stacks, silent_hosts));
+          const Diagnosis diagnosis = diagnose(stacks);
+          if (diagnosis.awaited_worker && silent_hosts.empty())
+            return wait_for(*diagnosis.awaited_worker);
+          on_hang_(describe_hang(due, diagnosis, stacks, silent_hosts));
         });
   });
+}
+
+void Detector::wait_for(int worker) {
+  if (!std::exchange(said_worker_, true))
+    log::say("the others wait for rank {}, which still sends heartbeats; --hang-timeout waits too",
+             worker);
+  watchdog_.resume();
 }
 
 bool Detector::waits_for_debugger(const std::vector<RankStack>& stacks) {

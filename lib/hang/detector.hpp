@@ -51,6 +51,7 @@ class Detector {
 
  private:
   void on_overdue(const supervise::Due& due);
+  void wait_for(int worker);
   bool waits_for_debugger(const std::vector<RankStack>& stacks);
 
   LiveRanks live_ranks_;
@@ -60,6 +61,7 @@ class Detector {
   Watchdog watchdog_;
   int attempts_seen_ = 0;
   bool said_debugger_ = false;
+  bool said_worker_ = false;
 };
 
 }  // namespace launch::hang

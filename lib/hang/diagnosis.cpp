@@ -98,6 +98,16 @@ void point_by_stacks(Diagnosis& diagnosis, std::size_t rank_count) {
       first.ranks.size() == 1 && (first.stopped || (others_cleared && !first.waits_for_peers));
 }
 
+// As when rank 0 evaluates or saves, and the others are at a barrier.
+std::optional<int> worker_that_all_wait_for(const std::vector<StackGroup>& groups) {
+  std::optional<int> worker;
+  for (const auto& group : groups) {
+    if (group.stopped || !(group.waits_for_peers || group.stack.beating)) return std::nullopt;
+    if (!group.waits_for_peers) worker = group.ranks.front();
+  }
+  return worker;
+}
+
 void point_by_collectives(Diagnosis& diagnosis, const std::vector<RankStack>& stacks) {
   std::vector<supervise::RankCalls> calls;
   calls.reserve(stacks.size());
@@ -109,6 +119,12 @@ void point_by_collectives(Diagnosis& diagnosis, const std::vector<RankStack>& st
   diagnosis.finding = (odds->ranks.empty() ? "" : name_of(odds->ranks) + " ") + odds->words;
   if (odds->ranks.empty()) return;
   const auto& odd = *std::ranges::find(stacks, odds->ranks[0], &RankStack::rank);
+  const auto is_beating = [&](int rank) {
+    return std::ranges::find(stacks, rank, &RankStack::rank)->beating;
+  };
+  const bool at_work = !odds->mismatch && std::ranges::all_of(odds->ranks, is_beating);
+  diagnosis.awaited_worker = at_work ? std::optional(odd.rank) : std::nullopt;
+  if (odd.beating) return;
   diagnosis.odd_rank = odd.rank;
   diagnosis.certain = odds->clear && (odds->mismatch || !whereabouts_of(odd).waits_for_peers);
   if (odds->ranks.size() == 1 && !odd.frames.empty()) diagnosis.finding += "; it is" + where(odd);
@@ -152,6 +168,7 @@ Diagnosis diagnose(const std::vector<RankStack>& stacks) {
                    [](const auto& a, const auto& b) { return suspicion(a) < suspicion(b); });
   if (groups.empty()) return diagnosis;
   point_by_stacks(diagnosis, stacks.size());
+  diagnosis.awaited_worker = worker_that_all_wait_for(groups);
   point_by_collectives(diagnosis, stacks);
   diagnosis.sentence = sentence_of(groups);
   return diagnosis;

@@ -21,6 +21,8 @@ struct Diagnosis {
   std::vector<StackGroup> groups;  ///< the most suspect first
   std::optional<int> odd_rank;     ///< none if the stacks do not single one out
   bool certain = false;
+  /// A rank whose heartbeat is fresh, and for which the silent ones wait. Then nothing hangs.
+  std::optional<int> awaited_worker;
   std::optional<supervise::Collective> collective;
   /// "rank 2 never entered all_reduce 1204 of group dp"; empty if the collectives show nothing.
   std::string finding;

@@ -51,7 +51,7 @@ bool take_answer(const std::string& path, const Take& take) {
   if (!text) return false;
   ::unlink(path.c_str());
   try {
-    if (const Json answer = Json::parse(*text); !answer.is_null()) take(answer);
+    if (trim(*text) != "null") take(*text);
   } catch (const Json::exception& error) {
     log::debug("{}: {}", path, error.what());
   }
@@ -69,14 +69,22 @@ void ask(std::vector<InspectorAddress> ranks, const Question& question, const Ta
     std::this_thread::sleep_for(20ms);
     std::erase_if(ranks, [&](const InspectorAddress& rank) {
       const char state = os::process_info(rank.pid).value_or(os::ProcessInfo()).state;
-      const bool answered = take_answer(answer_path(rank, question.name),
-                                        [&](const Json& answer) { take(rank.rank, answer); });
+      const bool answered =
+          take_answer(answer_path(rank, question.name),
+                      [&](const std::string& answer) { take(rank.rank, answer); });
       return answered || !contains("RSD", std::string(1, state));
     });
   }
 }
 
 }  // namespace
+
+std::vector<supervise::GroupCalls> parse_calls(std::string_view text) try {
+  return Json::parse(text).get<std::vector<supervise::GroupCalls>>();
+} catch (const Json::exception& error) {
+  log::debug("a rank's collectives: {}", error.what());
+  return {};
+}
 
 std::vector<InspectorAddress> inspectors_of(const std::vector<LiveRank>& ranks) {
   std::vector<InspectorAddress> found;
@@ -91,13 +99,14 @@ std::map<int, std::vector<supervise::GroupCalls>> ask_calls(
     const std::vector<InspectorAddress>& ranks) {
   std::map<int, std::vector<supervise::GroupCalls>> calls;
   ask(ranks, {"calls", SIGRTMAX - 4, kCallsLimit},
-      [&](int rank, const Json& answer) { answer.get_to(calls[rank]); });
+      [&](int rank, const std::string& answer) { calls[rank] = parse_calls(answer); });
   return calls;
 }
 
 std::vector<RankPace> ask_pace(const std::vector<InspectorAddress>& ranks, double asked_at) {
   std::vector<RankPace> paces;
-  ask(ranks, {"pace", SIGRTMAX - 5, kPaceLimit}, [&](int rank, const Json& answer) {
+  ask(ranks, {"pace", SIGRTMAX - 5, kPaceLimit}, [&](int rank, const std::string& text) {
+    const Json answer = Json::parse(text);
     RankPace pace{.rank = rank};
     answer.at("groups").get_to(pace.groups);
     answer.at("places").get_to(pace.places);
@@ -112,7 +121,8 @@ std::vector<RankPace> ask_pace(const std::vector<InspectorAddress>& ranks, doubl
 std::vector<supervise::GroupCalls> read_last_calls(const InspectorAddress& rank) {
   std::vector<supervise::GroupCalls> calls;
   if (!rank.folder.empty())
-    take_answer(answer_path(rank, "last-calls"), [&](const Json& answer) { answer.get_to(calls); });
+    take_answer(answer_path(rank, "last-calls"),
+                [&](const std::string& answer) { calls = parse_calls(answer); });
   return calls;
 }
 

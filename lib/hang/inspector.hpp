@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/time.hpp"
@@ -34,6 +35,9 @@ std::map<int, std::vector<supervise::GroupCalls>> ask_calls(
 
 /// Times are counted from `asked_at`, which is the same moment on every node whatever its clock.
 std::vector<RankPace> ask_pace(const std::vector<InspectorAddress>& ranks, double asked_at);
+
+/// One rank's answer about its collectives; empty if the text is none.
+std::vector<supervise::GroupCalls> parse_calls(std::string_view text);
 
 /// What a rank left as it ended with an exception.
 std::vector<supervise::GroupCalls> read_last_calls(const InspectorAddress& rank);

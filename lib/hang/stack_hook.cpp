@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
@@ -16,21 +18,45 @@ constexpr std::string_view kSource =
 constexpr std::string_view kInspector =
 #include "inspector.inc"
     ;
+constexpr std::string_view kStandby =
+#include "standby.inc"
+    ;
+constexpr std::string_view kEarlyGuard =
+#include "early_guard.inc"
+    ;
+constexpr std::string_view kJaxCluster =
+#include "jax_cluster.inc"
+    ;
+
+bool is_stack_file(const std::string& target) {
+  return contains(target, "/launch-") && contains(target, "/hook/stack.");
+}
 
 }  // namespace
 
+bool has_run_hook(pid_t pid) {
+  return std::ranges::any_of(os::descriptors_of(pid), [pid](const auto& descriptor) {
+    return is_stack_file(descriptor.second) &&
+           contains(descriptor.second, sformat("/stack.{}", pid));
+  });
+}
+
 os::Fd open_stack_file(pid_t pid) {
   for (const auto& [fd, target] : os::descriptors_of(pid)) {
-    if (contains(target, "/launch-") && contains(target, "/hook/stack."))
+    if (is_stack_file(target))
       return os::open_file(sformat("/proc/{}/fd/{}", pid, fd), O_RDWR | O_TRUNC);
   }
   return {};
 }
 
-StackHook::StackHook(os::RunFolder& run_folder) {
+StackHook::StackHook(os::RunFolder& run_folder, const job::JobSpec& spec) {
   if (contains(run_folder.path(), ":")) return;  // which PYTHONPATH cannot hold
   folder_ = os::parent_path(run_folder.keep_file("hook/sitecustomize.py", kSource));
-  run_folder.keep_file("hook/inspector.py", kInspector);
+  run_folder.keep_file("hook/jax_cluster.py", kJaxCluster);
+  if (spec.supervision.inspect) run_folder.keep_file("hook/inspector.py", kInspector);
+  if (!spec.standby) return;
+  run_folder.keep_file("hook/standby.py", kStandby);
+  run_folder.keep_file("hook/early_guard.py", kEarlyGuard);
 }
 
 void StackHook::add_to(Environment& set, const Environment& inherited) const {

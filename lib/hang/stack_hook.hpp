@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/environment.hpp"
+#include "job/spec.hpp"
 #include "os/fd.hpp"
 #include "os/run_folder.hpp"
 
@@ -21,7 +22,7 @@ os::Fd open_stack_file(pid_t pid);
 /// A sitecustomize that registers faulthandler and starts the inspector, in a folder of its own.
 class StackHook {
  public:
-  explicit StackHook(os::RunFolder& run_folder);
+  StackHook(os::RunFolder& run_folder, const job::JobSpec& spec);
 
   /// Adds to `set` the PYTHONPATH that brings the hook in. The hook takes itself out again.
   void add_to(Environment& set, const Environment& inherited) const;
@@ -32,5 +33,8 @@ class StackHook {
  private:
   std::string folder_;
 };
+
+/// Whether this very process is a Python that has run the hook.
+bool has_run_hook(pid_t pid);
 
 }  // namespace launch::hang

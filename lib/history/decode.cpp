@@ -41,7 +41,9 @@ Cause cause_of(const json& judged) {
           .headline = cause.at("headline"),
           .detail = cause.at("detail"),
           .remark = cause.at("remark").get<std::optional<std::string>>().value_or(""),
-          .last_lines = judged.at("last_lines")};
+          .last_lines = judged.at("last_lines"),
+          .gpu_trouble =
+              cause.value("gpu_trouble", json()).get<std::optional<std::string>>().value_or("")};
 }
 
 std::optional<supervise::Phase> phase_named(const std::string& name) {
@@ -99,6 +101,11 @@ class Reader {
     if (event == "under_way") return fact::UnderWay{};
     if (event == "attempt_ended") return fact::AttemptEnded{.cut_short = entry.at("cut_short")};
     if (event == "judged") return take_verdict(entry);
+    if (event == "gpu_incident") {
+      story_.chapters.back().gpu_incidents.push_back(
+          sformat("at {} on {}, {}", format_date(time_of(entry), "%T"),
+                  entry.at("host").get<std::string>(), entry.at("message").get<std::string>()));
+    }
     if (event == "nodes") take_nodes(entry);
     if (event == "run_ended") story_.end = end_of(entry);
     if (event == "pulse" && entry.contains("largest_bytes")) {

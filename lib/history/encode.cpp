@@ -41,8 +41,9 @@ std::string last_lines_of_hanging_rank(const supervise::Verdict& verdict) {
   const auto& cause = verdict.root_cause;
   if (!cause || cause->reason != supervise::Reason::kHang) return "";
   // If no rank stands out, rank 0 is the one that says how far the job came.
-  const auto rank =
-      std::ranges::find(verdict.ranks, cause->rank.value_or(0), &supervise::RankResult::rank);
+  const auto rank = std::ranges::find_if(verdict.ranks, [&](const auto& one) {
+    return one.rank == cause->rank.value_or(0) && one.role == cause->role;
+  });
   return rank == verdict.ranks.end() ? "" : rank->last_lines;
 }
 
@@ -67,6 +68,9 @@ struct Encoding {
   std::string operator()(const fact::UnderWay& seen) const {
     const bool beat = seen.sign == fact::UnderWay::Sign::kHeartbeat;
     return entry("under_way", {{"sign", beat ? "heartbeat" : "store"}});
+  }
+  std::string operator()(const fact::GpuIncident& incident) const {
+    return entry("gpu_incident", {{"message", incident.what}});
   }
   std::string operator()(const fact::RankEnded& ended) const {
     return entry("rank_ended", {{"status", ended.status}});
@@ -112,12 +116,12 @@ struct Encoding {
   Duration elapsed;
 };
 
-void hide_in(Json& json, const std::vector<std::string>& secrets) {
+void hide_in(Json& entry, const std::vector<std::string>& secrets) {
   // These hold words of ours, which must stay even if an argument such as --sort-key equals one.
   constexpr std::array kOurWords{"event", "phase", "sign", "reason", "outcome"};
-  if (json.is_string()) json = job::hide(json.get<std::string>(), secrets);
-  if (!json.is_structured()) return;
-  for (const auto& part : json.items()) {
+  if (entry.is_string()) entry = job::hide(entry.get<std::string>(), secrets);
+  if (!entry.is_structured()) return;
+  for (const auto& part : entry.items()) {
     if (std::ranges::count(kOurWords, part.key()) == 0) hide_in(part.value(), secrets);
   }
 }

@@ -21,7 +21,7 @@ std::string facts_table(const Story& story) {
   return sformat("<table>\n{}</table>\n", rows);
 }
 
-std::string time_table(const report::TimeSpent& time) {
+std::string time_section(const report::TimeSpent& time) {
   std::string rows;
   for (const auto& [activity, key, label, basis] : report::kActivities) {
     if (activity == report::Activity::kSuspended && time[activity] == Duration()) continue;
@@ -47,6 +47,7 @@ std::string attempt_section(const Story& story, const Chapter& chapter) {
   std::string html =
       sformat("<h3 id=\"attempt-{}\">{}</h3>\n<p>{}</p>\n", *chapter.stretch.attempt,
               chapter_title(story, chapter), escape_markup(chapter_outcome(story, chapter)));
+  for (const auto& line : gpu_lines(chapter)) html += sformat("<p>{}</p>\n", escape_markup(line));
   if (!chapter.cause) return html;
   const Cause& cause = *chapter.cause;
   const bool unfolded = story.attempts <= kMostAttemptsUnfolded;
@@ -87,7 +88,7 @@ std::string story_page(const Story& story) {
 )",
                              title, kStyle);
   page += facts_table(story);
-  page += "<h2>Timeline</h2>\n" + lanes_chart(story) + time_table(story.time);
+  page += "<h2>Timeline</h2>\n" + lanes_chart(story) + time_section(story.time);
   page += "<h2>Memory</h2>\n" + memory_section(story);
   page += "<h2>Attempts</h2>\n";
   for (const auto& chapter : story.chapters) {

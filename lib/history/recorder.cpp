@@ -119,7 +119,9 @@ void Recorder::open_writers() {
   if (!run_) {
     secrets_ = job::secrets_of(spec_, env_);
     run_ = describe_run();
-    shelf_ = spec_.history.folder ? spec_.history.folder : default_shelf(env_);
+    // A delegate's parent records the whole job there.
+    if (!spec_.delegation)
+      shelf_ = spec_.history.folder ? spec_.history.folder : default_shelf(env_);
   }
   if (world_) run_->run_id = world_->run_id;
   const auto open = [this](Writer& writer, const std::string& folder, bool is_latest) {

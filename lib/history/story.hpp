@@ -20,6 +20,7 @@ struct Cause {
   std::string detail;  ///< the rank's last lines; for a hang, the grouped stacks
   std::string remark;
   std::string last_lines;  ///< for a hang
+  std::string gpu_trouble;
 };
 
 /// A `report::Stretch`, with what happened in it.
@@ -30,6 +31,7 @@ struct Chapter {
   int node_count = 0;
   std::vector<Node> nodes;
   std::optional<Cause> cause;
+  std::vector<std::string> gpu_incidents;  ///< of the node that wrote the record
 
   bool judged() const { return stretch.ended_at != 0; }
 };

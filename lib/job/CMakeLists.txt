@@ -1,2 +1,2 @@
-launch_library(job SOURCES shown.cpp spec_json.cpp validate.cpp USES base)
+launch_library(job SOURCES roles.cpp shown.cpp spec_json.cpp validate.cpp USES base)
 target_link_libraries(launch_job PUBLIC nlohmann_json::nlohmann_json)  # for json_fwd.hpp

@@ -10,6 +10,7 @@ namespace launch::job {
 struct CtlRequest {
   std::string command;
   std::optional<std::string> job;  ///< a pid, a name, or the start of an id
+  std::optional<std::string> role;
   int signal = 0;
   std::vector<int> ranks;  ///< whom to signal; empty is all
   bool json = false;

@@ -22,6 +22,9 @@ bool names_a_secret(std::string_view name) {
 
 std::string name_of(const JobSpec& spec) {
   if (spec.history.name) return *spec.history.name;
+  const auto main = std::ranges::find(spec.roles, false,
+                                      [](const JobSpec& role) { return role.as_role.service; });
+  if (main != spec.roles.end()) return main->role;
   std::string name = file_name(spec.program.name);
   if (name.ends_with(".py") && !spec.program.module) name.resize(name.size() - 3);
   return name;
@@ -34,15 +37,20 @@ std::vector<std::string> secrets_of(const JobSpec& spec, const Environment& env)
     if (value.size() >= kShortestSecret && names_a_secret(name)) secrets.emplace_back(value);
   };
   for (const auto& [name, value] : env) consider(name, value);
-  for (const auto& [name, value] : spec.env) consider(name, value);
-  const auto& args = spec.program.args;
-  for (std::size_t i = 0; i < args.size(); ++i) {
-    if (const auto equals = args[i].find('='); equals != std::string::npos) {
-      consider(args[i].substr(0, equals), args[i].substr(equals + 1));
-    } else if (args[i].starts_with('-') && i + 1 < args.size() && !args[i + 1].starts_with("--")) {
-      consider(args[i], args[i + 1]);
+  const auto search = [&](const JobSpec& part) {
+    for (const auto& [name, value] : part.env) consider(name, value);
+    const auto& args = part.program.args;
+    for (std::size_t i = 0; i < args.size(); ++i) {
+      if (const auto equals = args[i].find('='); equals != std::string::npos) {
+        consider(args[i].substr(0, equals), args[i].substr(equals + 1));
+      } else if (args[i].starts_with('-') && i + 1 < args.size() &&
+                 !args[i + 1].starts_with("--")) {
+        consider(args[i], args[i + 1]);
+      }
     }
-  }
+  };
+  search(spec);
+  std::ranges::for_each(spec.roles, search);
   std::ranges::sort(secrets, std::greater(), &std::string::size);
   return secrets;
 }
@@ -59,6 +67,7 @@ std::string hide(std::string text, const std::vector<std::string>& secrets) {
 }
 
 std::vector<std::string> shown_command(const JobSpec& spec, const Environment& env) {
+  if (!spec.roles.empty()) return {};
   const auto secrets = secrets_of(spec, env);
   std::vector<std::string> words{spec.program.name};
   for (const auto& word : spec.program.args) words.push_back(hide(word, secrets));

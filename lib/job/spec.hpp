@@ -4,8 +4,8 @@
 // scheduler said it. lib/cli makes it, validate.hpp refuses one that contradicts itself, and
 // spec_json.hpp writes and reads it, so a new field needs a place there. What is known only later
 // has types of its own: a `Command` once the program's files have been looked at, and a
-// `Membership` once the nodes have met. shown.hpp says how a job is named and quoted in records.
-// Nothing here touches the system.
+// `Membership` once the nodes have met. roles.hpp says how roles refer to each other, and shown.hpp
+// how a job is named and quoted in records. Nothing here touches the system.
 #pragma once
 
 #include <csignal>
@@ -57,6 +57,7 @@ struct PlacementSpec {
   bool virtual_local_rank = false;
   std::optional<std::string> topology_file;
   std::optional<TaskSlot> task_slot;
+  std::vector<int> cpus;  ///< a role's share; empty is all that we may use
 };
 
 enum class Backend { kStatic, kC10d, kEtcd, kEtcdV2 };
@@ -102,9 +103,11 @@ struct SupervisionSpec {
   std::set<int> stop_signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT};
   std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";  ///< as ranks are told it
   std::optional<std::string> health_check;
-  bool inspect = true;  ///< ranks may be asked for stacks and collectives
+  bool inspect = true;     ///< ranks may be asked for stacks and collectives
+  bool gpu_health = true;  ///< the ranks' GPUs are watched, and checked before each attempt
   /// The scheduler may signal every process of the step itself, as scancel does.
   bool scheduler_signals_ranks = false;
+  bool of_role = false;  ///< then `timeout` is the role's own, and not the job's
 };
 
 /// torchrun's choice of streams, for all ranks or by local rank: 1 is stdout and 2 is stderr.
@@ -147,11 +150,55 @@ struct PreloadSpec {
   std::vector<std::string> modules;  ///< empty: work them out from the script
 };
 
+struct KeepSpec {
+  static constexpr Duration kDefaultEvery = 5min;
+  std::optional<std::string> folder;
+  std::optional<Duration> every;
+  std::optional<int> copies;  ///< none is 1, where that can be
+};
+
 struct HistorySpec {
   bool enabled = true;
   std::optional<std::string> folder;  ///< none is the default one
   std::optional<std::string> name;
   std::vector<std::string> options;  ///< those of the command line, less what may be secret
+};
+
+/// What a role has beside the options of a job.
+struct RoleSpec {
+  static constexpr int kMostReplicas = 1024;  ///< of all roles together
+  static constexpr Duration kDefaultReadyTimeout = 30min;
+
+  bool service = false;
+  std::optional<std::string> ready;  ///< an HTTP address, tcp://HOST:PORT or a shell command
+  std::optional<Duration> ready_timeout;
+  std::vector<std::string> after;
+  bool restarts_alone = false;
+  std::optional<int> replicas;
+  std::optional<std::set<int>> nodes;  ///< none is all
+};
+
+struct Host {
+  std::string name;          ///< as ssh takes it, perhaps with USER@
+  std::optional<int> slots;  ///< its ranks, in place of --nproc
+  std::optional<int> port;
+
+  bool operator==(const Host&) const = default;
+};
+
+struct HostsSpec {
+  static constexpr int kMostHosts = 4096;
+
+  std::vector<Host> list;
+  std::optional<std::string> file;
+  std::optional<std::string> remote_shell;
+};
+
+/// This launcher runs a part of another launcher's job: a role, a sidecar or a host's ranks.
+struct Delegation {
+  std::string title;  ///< stands before its messages, as in "role server"
+  int link_fd = -1;
+  int excuse_fd = -1;
 };
 
 struct JobSpec {
@@ -166,12 +213,20 @@ struct JobSpec {
   OutputSpec output;
   PayloadSpec payloads;
   PreloadSpec preload;
+  bool standby = false;
+  KeepSpec keep;
   HistorySpec history;
   std::optional<std::string> report_file;
   std::optional<std::string> junit_file;
   bool log_events = false;  ///< --event-log-handler console
   bool dry_run = false;
+  bool doctor = false;
   bool json = false;
+  std::vector<std::string> sidecars;
+  std::vector<JobSpec> roles;  ///< in place of a program
+  RoleSpec as_role;            ///< of a spec in that list
+  HostsSpec hosts;
+  std::optional<Delegation> delegation;
   std::vector<std::string> warnings;  ///< about what was given and has no effect
 };
 

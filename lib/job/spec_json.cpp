@@ -31,7 +31,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProgramSpec, name, args, module, no_python, r
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankCount, kind, fixed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TaskSlot, index, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlacementSpec, nproc, threads, bind, numa_binding, gpus,
-                                   gpus_per_rank, virtual_local_rank, topology_file, task_slot)
+                                   gpus_per_rank, virtual_local_rank, topology_file, task_slot,
+                                   cpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RendezvousSpec, standalone, min_nodes, max_nodes, backend,
                                    endpoint, run_id, conf, node_rank, master_addr, master_port,
                                    local_addr, token_file, store, host_slot, hint_if_late)
@@ -39,7 +40,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RestartPolicy, max_restarts, no_restart_on)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SupervisionSpec, restarts, shutdown_timeout, blame_timeout,
                                    linger, monitor_interval, timeout, exit_timeout, hang_timeout,
                                    startup_timeout, stop_signals, signals_to_handle, health_check,
-                                   inspect, scheduler_signals_ranks)
+                                   inspect, gpu_health, scheduler_signals_ranks, of_role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamChoice, all, by_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSpec, log_dir, redirects, tee, local_ranks_filter,
                                    stdout_filters, stderr_filters, prefix_template, label,
@@ -47,7 +48,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSpec, log_dir, redirects, tee, local_ra
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PayloadSource, name, path)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PayloadSpec, sources, via_file)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PreloadSpec, enabled, modules)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KeepSpec, folder, every, copies)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HistorySpec, enabled, folder, name, options)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RoleSpec, service, ready, ready_timeout, after, restarts_alone,
+                                   replicas, nodes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, slots, port)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HostsSpec, list, file, remote_shell)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Delegation, title, link_fd, excuse_fd)
 
 namespace {
 
@@ -55,8 +62,19 @@ namespace {
 // own, and the public functions pass through that.
 struct WholeSpec : JobSpec {};
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WholeSpec, program, role, env, passed_fds, parent_fd, placement,
-                                   rendezvous, supervision, output, payloads, preload, history,
-                                   report_file, junit_file, log_events, dry_run, json, warnings)
+                                   rendezvous, supervision, output, payloads, preload, standby,
+                                   keep, history, report_file, junit_file, log_events, dry_run,
+                                   doctor, json, sidecars, roles, as_role, hosts, delegation,
+                                   warnings)
+
+void hide_secrets(JobSpec& spec) {
+  if (!spec.program.args.empty()) spec.program.args = {kHidden};
+  if (spec.supervision.health_check) spec.supervision.health_check = kHidden;
+  if (spec.as_role.ready) spec.as_role.ready = kHidden;
+  for (auto& command : spec.sidecars) command = kHidden;
+  for (auto& [name, value] : spec.env) value = kHidden;
+  for (auto& [key, value] : spec.rendezvous.conf) value = kHidden;
+}
 
 }  // namespace
 
@@ -69,10 +87,8 @@ void from_json(const nlohmann::json& json, JobSpec& spec) {
 }
 
 std::string describe(JobSpec spec) {
-  if (!spec.program.args.empty()) spec.program.args = {kHidden};
-  if (spec.supervision.health_check) spec.supervision.health_check = kHidden;
-  for (auto& [name, value] : spec.env) value = kHidden;
-  for (auto& [key, value] : spec.rendezvous.conf) value = kHidden;
+  hide_secrets(spec);
+  for (auto& role : spec.roles) hide_secrets(role);
   return nlohmann::json(spec).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

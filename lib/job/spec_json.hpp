@@ -13,7 +13,7 @@ void to_json(nlohmann::json& json, const JobSpec& spec);
 void from_json(const nlohmann::json& json, JobSpec& spec);
 
 /// One line for LAUNCH_DEBUG. People paste such lines into bug reports, so it hides what may hold a
-/// secret: the program's arguments, the health check, and the values of --env and --rdzv-conf.
+/// secret: the program's arguments, shell commands, and the values of --env and --rdzv-conf.
 std::string describe(JobSpec spec);
 
 }  // namespace launch::job

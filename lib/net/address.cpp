@@ -90,6 +90,12 @@ Endpoint Address::endpoint() const {
   return {std::string(text), static_cast<int>(parse_integer(port.data()).value_or(0))};
 }
 
+std::optional<Address> Address::source_towards(const Address& far) {
+  const os::Fd socket(::socket(far.raw()->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!socket || ::connect(socket.get(), far.raw(), far.size()) != 0) return std::nullopt;
+  return near_end(socket.get());
+}
+
 bool Address::is_loopback() const {
   const std::string host = endpoint().host;
   return host.starts_with("127.") || host == "::1";

@@ -39,6 +39,9 @@ class Address {
   static std::optional<Address> near_end(int socket);
   static std::optional<Address> far_end(int socket);
 
+  /// Our address from which packets to `far` would leave; nothing without a route. Sends nothing.
+  static std::optional<Address> source_towards(const Address& far);
+
   /// An IPv4 peer of an IPv6 socket is shown as plain IPv4.
   Endpoint endpoint() const;
   bool is_loopback() const;

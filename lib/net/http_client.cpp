@@ -41,7 +41,8 @@ HttpClient::~HttpClient() {
   disconnect();
 }
 
-void HttpClient::post(std::string path, std::string body, Duration limit, Done done) {
+void HttpClient::post(std::string path, std::optional<std::string> body, Duration limit,
+                      Done done) {
   queue_.push_back({std::move(path), std::move(body), limit, std::move(done)});
   if (queue_.size() == 1) timer_.start({}, [this] { begin(); });
 }
@@ -71,9 +72,11 @@ void HttpClient::connect(os::Fd socket) {
 
 void HttpClient::send_request() {
   auto& request = connection_->request;
-  request = {http::verb::post, queue_.front().path, kHttp11, queue_.front().body};
+  const auto& body = queue_.front().body;
+  request = {body ? http::verb::post : http::verb::get, queue_.front().path, kHttp11,
+             body.value_or("")};
   request.set(http::field::host, servers_[current_].text());
-  request.set(http::field::content_type, "application/json");
+  if (body) request.set(http::field::content_type, "application/json");
   request.prepare_payload();
   http::async_write(connection_->stream, request,
                     [this, connection = connection_](error_code error, std::size_t /*count*/) {

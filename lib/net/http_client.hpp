@@ -17,8 +17,9 @@ class error_code;
 
 namespace launch::net {
 
-/// POSTs JSON to one of several equal servers, one request at a time on a connection that it keeps.
-/// After a failure it turns to the next server; whether to try again is the caller's choice.
+/// Gets a page from, or posts JSON to, one of several equal servers, one request at a time on a
+/// connection that it keeps. After a failure it turns to the next server; whether to try again is
+/// the caller's choice.
 class HttpClient {
  public:
   struct Response {
@@ -35,7 +36,11 @@ class HttpClient {
   ~HttpClient();
 
   /// `limit` counts from when its turn comes. `done` runs from the loop.
-  void post(std::string path, std::string body, Duration limit, Done done);
+  void post(std::string path, std::optional<std::string> body, Duration limit, Done done);
+
+  void get(std::string path, Duration limit, Done done) {
+    post(std::move(path), std::nullopt, limit, std::move(done));
+  }
 
   /// This node's address on the way to the last server that it reached.
   const std::string& own_address() const { return own_address_; }
@@ -43,7 +48,7 @@ class HttpClient {
  private:
   struct Request {
     std::string path;
-    std::string body;
+    std::optional<std::string> body;  ///< none for a GET
     Duration limit;
     Done done;
   };

@@ -30,8 +30,7 @@ namespace {
 
 #ifdef LAUNCH_OPENSSL_COPY
 void* open_library() {
-  const os::Fd file(static_cast<int>(::syscall(SYS_memfd_create, "launch-openssl", MFD_CLOEXEC)));
-  if (!file) throw system_failure("make a memory file for OpenSSL");
+  const os::Fd file = os::make_memory_file("launch-openssl");
   if (const int code = os::write_all(file.get(), {launch_openssl_begin, launch_openssl_end})) {
     throw system_failure("unpack OpenSSL", code);
   }
@@ -52,7 +51,8 @@ void* look_up(void* library, const char* name) {
 void* start_library() {
   void* library = open_library();
   if (library == nullptr) {
-    throw launcher_error("cannot load OpenSSL, which a token or TLS needs: {}", ::dlerror());
+    throw launcher_error("cannot load OpenSSL, which a token, TLS or --keep-dir needs: {}",
+                         ::dlerror());
   }
   // Without openssl.cnf all nodes offer the same ciphers, and a copy loads none of the host's
   // modules. Nothing is freed at exit, when a thread may still be at work.

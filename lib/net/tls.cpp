@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "net/openssl.hpp"
 #include "net/sha256.hpp"
@@ -100,10 +101,9 @@ TlsCredentials::TlsCredentials(const TlsFiles& files) : context_(new_context(TLS
 TlsSession::TlsSession(SSL_CTX* context, Side side)
     : state_(OPENSSL(SSL_new)(context), OPENSSL(SSL_free)) {
   check(state_ != nullptr);
-  BIO* input = OPENSSL(BIO_new)(OPENSSL(BIO_s_mem)());
-  BIO* output = OPENSSL(BIO_new)(OPENSSL(BIO_s_mem)());
-  OPENSSL(SSL_set_bio)(state_.get(), input, output);
-  check(input != nullptr && output != nullptr);
+  BIO* bio = wire_.make_bio();
+  check(bio != nullptr);
+  OPENSSL(SSL_set_bio)(state_.get(), bio, bio);
   if (side == Side::kListener) {
     OPENSSL(SSL_set_accept_state)(state_.get());
     return;
@@ -134,17 +134,12 @@ TlsSession::TlsSession(Side side, std::string_view secret)
 
 void TlsSession::add_input(std::string_view bytes) {
   const std::lock_guard lock(mutex_);
-  BIO* input = OPENSSL(SSL_get_rbio)(state_.get());
-  check(bytes.empty() ||
-        OPENSSL(BIO_write)(input, bytes.data(), static_cast<int>(bytes.size())) > 0);
+  wire_.held += bytes;
 }
 
 std::string TlsSession::take_output() {
   const std::lock_guard lock(mutex_);
-  BIO* output = OPENSSL(SSL_get_wbio)(state_.get());
-  std::string bytes(OPENSSL(BIO_ctrl_pending)(output), '\0');
-  OPENSSL(BIO_read)(output, bytes.data(), static_cast<int>(bytes.size()));
-  return bytes;
+  return std::exchange(wire_.output, {});
 }
 
 bool TlsSession::shake_hands() {
@@ -159,10 +154,17 @@ bool TlsSession::shake_hands() {
 }
 
 std::size_t TlsSession::read(std::span<char> into) {
+  std::string_view nothing;
+  return read(into, nothing);
+}
+
+std::size_t TlsSession::read(std::span<char> into, std::string_view& more) {
   const std::lock_guard lock(mutex_);
   OPENSSL(ERR_clear_error)();
   std::size_t count = 0;
+  wire_.lent = more;
   const int result = OPENSSL(SSL_read_ex)(state_.get(), into.data(), into.size(), &count);
+  more = std::exchange(wire_.lent, {});
   if (result != 1) throw_unless_waiting(result);
   return count;
 }
@@ -171,6 +173,8 @@ void TlsSession::write(std::string_view bytes) {
   if (bytes.empty()) return;
   const std::lock_guard lock(mutex_);
   OPENSSL(ERR_clear_error)();
+  // Each record of 16 KiB grows by some 30 bytes.
+  wire_.output.reserve(wire_.output.size() + bytes.size() + bytes.size() / 256 + 64);
   std::size_t count = 0;  // all of them, since memory is never full as a socket is
   if (OPENSSL(SSL_write_ex)(state_.get(), bytes.data(), bytes.size(), &count) != 1) {
     throw launcher_error("TLS failed: {}", openssl_problem());

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "net/tls_wire.hpp"
 
 struct ssl_ctx_st;
 struct ssl_st;
@@ -59,6 +60,8 @@ class TlsSession {
 
   /// How many bytes it has decrypted; 0 if that takes more input.
   std::size_t read(std::span<char> into);
+  /// The same, and it takes what further input it needs from `more`. That spares a copy.
+  std::size_t read(std::span<char> into, std::string_view& more);
   /// Only after the handshake.
   void write(std::string_view bytes);
 
@@ -70,6 +73,7 @@ class TlsSession {
   void throw_unless_waiting(int result);
 
   std::string shared_key_;
+  TlsWire wire_;
   mutable std::mutex mutex_;
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> state_;
 };

@@ -29,7 +29,6 @@ class Reaper {
   /// `pid` must be an unreaped child. The callback runs once.
   void watch(pid_t pid, std::function<void(const Exit&)> on_exit);
   void forget(pid_t pid);
-  bool watching(pid_t pid) const { return watched_.contains(pid); }
 
   /// Collects every child that has ended, watched or not. Call it on SIGCHLD.
   void reap();
@@ -53,6 +52,7 @@ class Child {
   ~Child();
 
   pid_t pid() const { return pid_; }
+  bool running() const { return running_; }
 
  private:
   Reaper& reaper_;

@@ -2,9 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,9 +38,10 @@ std::pair<Fd, Fd> make_socket_pair(int type) {
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
-void set_nonblocking(int fd) {
-  int on = 1;
-  ::ioctl(fd, FIONBIO, &on);
+Fd make_memory_file(const char* label) {
+  Fd file(static_cast<int>(::syscall(SYS_memfd_create, label, MFD_CLOEXEC)));
+  if (!file) throw system_failure("make a file in memory");
+  return file;
 }
 
 int write_all(int fd, std::string_view bytes) {

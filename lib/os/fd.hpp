@@ -37,7 +37,8 @@ Pipe make_pipe();
 /// Two connected Unix sockets of `type`, such as SOCK_STREAM.
 std::pair<Fd, Fd> make_socket_pair(int type);
 
-void set_nonblocking(int fd);
+/// A file in memory, without a name. Throws Error.
+Fd make_memory_file(const char* label);
 
 /// Waits as long as it takes, also on a non-blocking descriptor. Returns 0 or an errno.
 int write_all(int fd, std::string_view bytes);

@@ -66,7 +66,10 @@ bool Timer::pending() const {
 struct Watch::State : std::enable_shared_from_this<State> {
   using Descriptor = asio::posix::basic_stream_descriptor<asio::io_context::executor_type>;
 
-  State(asio::io_context& context, int fd) : descriptor(context.get_executor(), fd) {}
+  // Left to itself, Asio would make it non-blocking only at the first wait.
+  State(asio::io_context& context, int fd) : descriptor(context.get_executor(), fd) {
+    descriptor.native_non_blocking(true);
+  }
 
   void wait(Descriptor::wait_type type, Callback State::* slot, Callback callback) {
     if (std::exchange(this->*slot, std::move(callback))) return;

@@ -9,8 +9,21 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <random>
+
+#include "base/error.hpp"
 
 namespace launch::os {
+namespace {
+
+// It only binds, so nothing can connect meanwhile.
+bool is_free(int port) {
+  const Fd probe(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_in any{.sin_family = AF_INET, .sin_port = htons(port)};
+  return ::bind(probe.get(), reinterpret_cast<const sockaddr*>(&any), sizeof any) == 0;
+}
+
+}  // namespace
 namespace {
 
 union Address {
@@ -56,6 +69,21 @@ int local_port(int socket) {
   socklen_t size = sizeof where;
   ::getsockname(socket, &where.any, &size);
   return ntohs(where.any.sa_family == AF_INET6 ? where.v6.sin6_port : where.v4.sin_port);
+}
+
+std::vector<int> find_free_ports(int count) {
+  constexpr int kFirst = 11000;
+  constexpr int kRange = 9000;
+  const int start = static_cast<int>(std::random_device()() % kRange);
+  std::vector<int> ports;
+  for (int tried = 0; tried < kRange && std::ssize(ports) < count; ++tried) {
+    const int port = kFirst + (start + tried) % kRange;
+    if (is_free(port)) ports.push_back(port);
+  }
+  if (std::ssize(ports) < count)
+    throw launcher_error("found no {} free ports from {} to {}", count, kFirst,
+                         kFirst + kRange - 1);
+  return ports;
 }
 
 std::size_t stranger_limit() {

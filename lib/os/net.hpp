@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "os/fd.hpp"
 #include "os/loop.hpp"
@@ -13,6 +14,10 @@ namespace launch::os {
 Fd listen_tcp(const std::string& address, int port);
 
 int local_port(int socket);
+
+/// Different ports that nothing listens on. They are below those that Linux hands out by itself, so
+/// they stay free while a server takes minutes to load. Throws Error.
+std::vector<int> find_free_ports(int count);
 
 /// How many connections that have not said who they are may be kept, given our descriptor limit.
 std::size_t stranger_limit();

@@ -1,5 +1,6 @@
 #include "os/procfs.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -111,6 +112,12 @@ std::string pid_space() {
   std::error_code error;
   const std::string space = std::filesystem::read_symlink("/proc/self/ns/pid", error);
   return boot && !error && procfs_usable() ? sformat("{} {}", trim(*boot), space) : "";
+}
+
+bool has_hosts_pids() {
+  constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;  // fixed in the kernel
+  struct stat info{};
+  return ::stat("/proc/self/ns/pid", &info) == 0 && info.st_ino == kFirstPidNamespace;
 }
 
 std::vector<pid_t> children_of(pid_t pid) {

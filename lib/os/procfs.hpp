@@ -35,6 +35,9 @@ ProcessInfo usage_of_tree(pid_t pid);
 /// a pid means the same to both. Empty if unknown.
 std::string pid_space();
 
+/// Whether we number processes as the machine itself does, and not as a container.
+bool has_hosts_pids();
+
 /// Zombies too.
 std::vector<pid_t> children_of(pid_t pid);
 

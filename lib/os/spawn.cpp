@@ -143,12 +143,7 @@ class ChildSetup {
 
 Error describe_failure(const Launch& launch, Stage stage, int error) {
   const std::string cause = errno_text(error);
-  if (stage == Stage::kFork || error == EAGAIN) {
-    return launcher_error(
-        "cannot start a process: {}; raise the process limit (ulimit -u, or the cgroup's pids.max) "
-        "or use fewer ranks",
-        cause);
-  }
+  if (stage == Stage::kFork || error == EAGAIN) return cannot_fork(error);
   if (stage == Stage::kAffinity) {
     return usage_error("cannot bind to CPUs {}: {}; use --bind none", format_ranges(launch.cpus),
                        cause);
@@ -165,6 +160,13 @@ Error describe_failure(const Launch& launch, Stage stage, int error) {
 }
 
 }  // namespace
+
+Error cannot_fork(int error) {
+  return launcher_error(
+      "cannot start a process: {}; raise the process limit (ulimit -u, or the cgroup's pids.max) "
+      "or use fewer ranks",
+      errno_text(error));
+}
 
 pid_t spawn(const Launch& launch) {
   auto argv = pointers_to(launch.argv);

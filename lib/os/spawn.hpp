@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
+
 namespace launch::os {
 
 /// All that a new process starts with. The descriptors are borrowed.
@@ -28,5 +30,7 @@ using LaunchOf = std::function<Launch(int local_rank)>;
 /// descriptor limit, to be killed if the calling thread dies. Returns once it has run exec.
 /// Throws Error, with status 126 or 127 where the program is at fault.
 pid_t spawn(const Launch& launch);
+
+Error cannot_fork(int error);
 
 }  // namespace launch::os

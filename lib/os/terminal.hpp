@@ -23,9 +23,10 @@ class TerminalState {
   /// Leaves the terminal alone if it belongs to another foreground job. Needs SIGTTOU blocked.
   void restore() const;
 
- private:
+  /// False only if standard input is our terminal, and another job has it.
   bool in_foreground() const;
 
+ private:
   std::optional<termios> saved_;
   pid_t group_;
 };

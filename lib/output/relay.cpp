@@ -55,9 +55,25 @@ Sink::Events Relay::console_events() {
           }};
 }
 
-RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends) {
+// The system has only so many pseudo-terminals, and a pipe is the next best.
+os::Pipe Relay::make_channel(bool terminal) const {
+  auto channel = terminal ? os::make_pseudo_terminal() : std::nullopt;
+  return channel ? std::move(*channel) : pipes_.make_pipe();
+}
+
+Channels Relay::make_channels(const RankName& name) {
+  const Route route = route_of(spec_, kStdout, name);
+  const bool one_way =
+      route == route_of(spec_, kStderr, name) && !route.file && !(err_ && route.console);
+  os::Pipe out = make_channel(on_terminal(kStdout, name));
+  os::Pipe err = one_way ? os::Pipe() : make_channel(on_terminal(kStderr, name));
+  return {{std::move(out.write), std::move(err.write)}, std::move(out.read), std::move(err.read)};
+}
+
+RankOutput Relay::open(const RankName& name, const std::string& attempt_folder,
+                       Channels& channels) {
   const std::string group(name.role);
-  const auto open_stream = [&](StreamKind kind, os::Fd& write_end) {
+  const auto open_stream = [&](StreamKind kind, os::Fd& input) {
     const char* file = kind == kStdout ? "stdout.log" : "stderr.log";
     Stream::Destinations to{.route = route_of(spec_, kind, name), .files = &files_};
     if (to.route.console) {
@@ -70,18 +86,17 @@ RankOutput Relay::open(const RankName& name, const std::string& attempt_folder, 
       to.log = open_log(group, sformat("{}/{}/{}", attempt_folder, name.local_rank, file));
     if (logs && !to.route.filters.empty())
       to.filtered_log = open_log(group, sformat("{}/filtered_{}", attempt_folder, file));
-    return add_stream(group, std::move(to), write_end);
+    return add_stream(group, std::move(to), std::move(input));
   };
-  const Route route = route_of(spec_, kStdout, name);
-  const bool one_way =
-      route == route_of(spec_, kStderr, name) && !route.file && !(err_ && route.console);
-  RankOutput output{.out = open_stream(kStdout, ends.out)};
-  output.err = one_way ? output.out : open_stream(kStderr, ends.err);
+  RankOutput output{.out = open_stream(kStdout, channels.read_out)};
+  output.err = channels.read_err ? open_stream(kStderr, channels.read_err) : output.out;
   return output;
 }
 
 std::shared_ptr<Stream> Relay::open_helper(const std::string& group, WriteEnds& ends) {
-  return add_stream(group, {.console = &console(kStderr)}, ends.out);
+  os::Pipe channel = make_channel(console(kStderr).is_terminal());
+  ends.out = std::move(channel.write);
+  return add_stream(group, {.console = &console(kStderr)}, std::move(channel.read));
 }
 
 bool Relay::on_terminal(StreamKind kind, const RankName& name) {
@@ -89,14 +104,8 @@ bool Relay::on_terminal(StreamKind kind, const RankName& name) {
 }
 
 std::shared_ptr<Stream> Relay::add_stream(const std::string& group,
-                                          Stream::Destinations destinations, os::Fd& write_end) {
-  const bool terminal = destinations.console != nullptr && destinations.console->is_terminal();
-  // The system has only so many pseudo-terminals, and a pipe is the next best.
-  auto channel = terminal ? os::make_pseudo_terminal() : std::nullopt;
-  if (!channel) channel = pipes_.make_pipe();
-  write_end = std::move(channel->write);
-  auto stream =
-      std::make_shared<Stream>(loop_, std::move(channel->read), std::move(destinations), pipes_);
+                                          Stream::Destinations destinations, os::Fd input) {
+  auto stream = std::make_shared<Stream>(loop_, std::move(input), std::move(destinations), pipes_);
   stream->fit_terminal();
   groups_[group].streams.push_back(stream);
   return stream;

@@ -44,6 +44,13 @@ struct WriteEnds {
   int stderr_fd() const { return err ? err.get() : out.get(); }
 };
 
+/// A rank's pipes or pseudo-terminals. What it writes waits in them until they are opened.
+struct Channels {
+  WriteEnds write;
+  os::Fd read_out;
+  os::Fd read_err;  ///< empty where both streams go one way
+};
+
 /// Everything that ranks print, and the launcher's own messages, for as long as it exists.
 class Relay {
  public:
@@ -53,8 +60,10 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
-  /// Logs go in `<attempt_folder>/<local rank>/`.
-  RankOutput open(const RankName& name, const std::string& attempt_folder, WriteEnds& ends);
+  Channels make_channels(const RankName& name);
+
+  /// Takes the reading ends. Logs go in `<attempt_folder>/<local rank>/`.
+  RankOutput open(const RankName& name, const std::string& attempt_folder, Channels& channels);
 
   /// A stream of a helper process, shown on standard error.
   std::shared_ptr<Stream> open_helper(const std::string& group, WriteEnds& ends);
@@ -85,8 +94,9 @@ class Relay {
   };
 
   Console& console(StreamKind kind) { return kind == kStderr && err_ ? *err_ : out_; }
+  os::Pipe make_channel(bool terminal) const;
   std::shared_ptr<Stream> add_stream(const std::string& group, Stream::Destinations destinations,
-                                     os::Fd& write_end);
+                                     os::Fd input);
   std::shared_ptr<Target> open_log(const std::string& group, const std::string& path);
   Sink::Events console_events();
   void warn_of_log(const std::string& path, int error);

@@ -75,7 +75,7 @@ Source::Source(os::Loop& loop, rpc::Pool& pool, rpc::Service& service)
     request.reply(read_chunk(offers->find(name), offset));
   });
   // On the loop, so that those who wait for one digest hold no thread each.
-  service.handle(kDigestMethod, rpc::Service::Runs::kOnLoop,
+  service.handle(kDigestMethod, rpc::kOnLoop,
                  [this](const auto& request) { serve_digest(request); });
 }
 

@@ -15,9 +15,8 @@ GpuAssignment::GpuAssignment(const job::PlacementSpec& spec, VisibleGpus visible
       per_rank_(spec.gpus_per_rank.value_or(1)),
       isolated_(spec.gpus_per_rank || spec.virtual_local_rank),
       narrowed_(spec.gpus.has_value()),
-      // An index means another GPU to NVML, or once a script sets CUDA_DEVICE_ORDER. An inherited
-      // list keeps its spelling, though, and --virtual-local-rank alone keeps torchrun's.
-      by_uuid_(visible_.takes_uuids && (spec.gpus || spec.gpus_per_rank)) {
+      // --virtual-local-rank alone keeps torchrun's spelling.
+      by_uuid_(visible_.needs_uuids && (spec.gpus || spec.gpus_per_rank)) {
   if (!isolated_) return;
   if (!spec.gpus_per_rank && visible_.trusted && !visible_.inherited) {
     // torchrun numbers the devices without looking, and there may be a driver that we do not know.

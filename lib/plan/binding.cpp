@@ -88,14 +88,18 @@ Binding bind_as_torchrun(job::NumaBinding mode, const Cores& cores, const GpuAss
 
 Binding bind_ranks(Bind mode, const Cores& cores, const Wishes& wishes, int threads) {
   Binding binding = bind_by_wishes(mode, cores, wishes, threads);
+  if (const auto crowded = share_near_cores(cores, wishes, binding.shares); !crowded.empty()) {
+    binding.reasons.push_back(
+        sformat("local {}: too few cores are near the GPU, so one of those is shared",
+                format_ranks(crowded)));
+  }
   std::vector<int> far;
   for (int rank = 0; rank < std::ssize(binding.shares); ++rank) {
     if (!wishes[rank].empty() && !touches(binding.shares[rank], wishes[rank])) far.push_back(rank);
   }
   if (!far.empty()) {
-    binding.reasons.push_back(sformat(
-        "local {}: not on the GPU's own NUMA node, which has too few of the job's cores{}",
-        format_ranks(far), mode == Bind::kAuto ? " (--bind numa puts nearness first)" : ""));
+    binding.reasons.push_back(
+        sformat("local {}: none of the job's cores is near the GPU", format_ranks(far)));
   }
   return binding;
 }

@@ -147,6 +147,14 @@ void adopt_cuda_order(const std::vector<Gpu>& seen, VisibleGpus& visible) {
   visible.devices = std::move(devices);
 }
 
+// Where CUDA's order is not that of the PCI bus, an index means another GPU to NVML, and to a
+// script that sets CUDA_DEVICE_ORDER. A GPU in MIG mode is counted by one and not by the other.
+bool indices_are_ambiguous(const topology::GpuInventory& inventory) {
+  const auto& seen = inventory.seen_by_cuda;
+  return (seen && !std::ranges::is_sorted(*seen, {}, &Gpu::pci)) ||
+         std::ranges::any_of(inventory.gpus, &Gpu::mig);
+}
+
 std::vector<Device> pick(const VisibleGpus& visible, const std::string& entry) {
   const auto& devices = visible.devices;
   if (is_uuid(entry)) {
@@ -172,6 +180,13 @@ std::vector<Device> pick(const VisibleGpus& visible, const std::string& entry) {
 
 }  // namespace
 
+std::optional<std::string> set_for_each_rank(const Environment& env) {
+  for (const auto name : kVisibilityVariables) {
+    if (contains(lookup(env, name).value_or(""), "$")) return std::string(name);
+  }
+  return std::nullopt;
+}
+
 VisibleGpus visible_gpus(const topology::GpuInventory& inventory, const Environment& env) {
   const Universe universe{.known = !inventory.gpus.empty() ||
                                    (inventory.driver != Driver::kNone && !inventory.seen_by_cuda),
@@ -188,8 +203,7 @@ VisibleGpus visible_gpus(const topology::GpuInventory& inventory, const Environm
     apply_list(kCuda, *list, universe, visible);
   }
   if (inventory.seen_by_cuda) adopt_cuda_order(*inventory.seen_by_cuda, visible);
-  // ROCm takes UUIDs in one variable alone, and its numbering is fixed.
-  visible.takes_uuids = !visible.inherited && inventory.driver != Driver::kAmd;
+  visible.needs_uuids = !visible.inherited && indices_are_ambiguous(inventory);
   return visible;
 }
 

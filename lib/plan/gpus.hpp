@@ -24,7 +24,7 @@ struct VisibleGpus {
   std::vector<std::string> variables;  ///< the ones to set in order to narrow the list
   bool inherited = false;              ///< one of them held a list
   bool trusted = false;                ///< no driver confirmed that list
-  bool takes_uuids = false;            ///< a narrowed list may hold UUIDs in place of names
+  bool needs_uuids = false;            ///< indices would be ambiguous in a narrowed list
   std::string origin;                  ///< for messages: "CUDA_VISIBLE_DEVICES=2,3"
   std::vector<std::string> warnings;
 };
@@ -35,6 +35,10 @@ constexpr std::string_view kVisibilityVariables[] = {"CUDA_VISIBLE_DEVICES", "HI
 
 /// Applies those variables as CUDA and ROCm do. Throws Error if a list names a device twice.
 VisibleGpus visible_gpus(const topology::GpuInventory& inventory, const Environment& env);
+
+/// The variable by which the user deals out the GPUs, as in `--env
+/// CUDA_VISIBLE_DEVICES=${local_rank}`.
+std::optional<std::string> set_for_each_rank(const Environment& env);
 
 /// The devices that a --gpus list picks, by position or by UUID. Throws Error.
 std::vector<Device> choose_gpus(const VisibleGpus& visible, std::string_view list);

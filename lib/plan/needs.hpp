@@ -16,6 +16,9 @@ class Needs {
   /// How sure the list of GPUs must be.
   topology::Effort gpu_effort() const;
 
+  /// Whether an option or a list shows that the job is meant for GPUs.
+  bool names_gpus() const { return gpu_effort() != topology::Effort::kQuick || has_gpu_list(); }
+
   // Before the ranks are counted.
   bool gpus_to_count() const;
   bool xpus(const topology::Machine& machine) const;

@@ -11,6 +11,7 @@ namespace launch::plan {
 namespace {
 
 constexpr const char* kAsyncErrors = "TORCH_NCCL_ASYNC_ERROR_HANDLING";
+constexpr const char* kJaxDevices = "JAX_LOCAL_DEVICE_IDS";
 
 Environment torchrun_variables(const job::JobSpec& spec, const job::Membership& membership,
                                const Placement& placement, const RankPlan& rank) {
@@ -34,6 +35,21 @@ Environment torchrun_variables(const job::JobSpec& spec, const job::Membership& 
        spec.rendezvous.store == job::StoreHost::kLauncher ? "True" : "False"},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE", spec.supervision.signals_to_handle},
   };
+}
+
+// With the first, its CPU collectives use shared memory. By the others it picks who writes a
+// checkpoint.
+Environment deepspeed_variables(const job::Membership& membership, const Placement& placement) {
+  return {{"LOCAL_SIZE", std::to_string(placement.local_world_size)},
+          {"CROSS_RANK", std::to_string(membership.group_rank)},
+          {"CROSS_SIZE", std::to_string(membership.group_size)}};
+}
+
+// JAX would otherwise use one GPU for each process.
+std::string all_indices(const Seat& seat) {
+  std::vector<std::string> indices;
+  while (indices.size() < seat.gpus.size()) indices.push_back(std::to_string(indices.size()));
+  return join(indices, ",");
 }
 
 // Only the forms with braces: a value may be a password, with any number of dollar signs.
@@ -76,6 +92,9 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
     // own thread counts, and narrows the user's list of GPUs.
     rank.env.insert(seat.env.begin(), seat.env.end());
     rank.env.merge(users);
+    rank.env.merge(deepspeed_variables(membership, placement));
+    if (spec.placement.gpus_per_rank > 1 && !inherited.contains(kJaxDevices))
+      rank.env.emplace(kJaxDevices, all_indices(seat));
     if (!files.empty()) rank.env.merge(Environment(files.at(plan.ranks.size())));
     if (!inherited.contains(kAsyncErrors)) rank.env.emplace(kAsyncErrors, "1");
     plan.ranks.push_back(std::move(rank));
@@ -85,8 +104,8 @@ Plan make_plan(const job::JobSpec& spec, const job::Command& command, const Plac
 
 std::vector<std::string> merge_environment(const Environment& inherited, const Environment& set) {
   // The token is a secret. The others describe a rank of an outer job, if we run inside one.
-  constexpr std::array<std::string_view, 3> kWithheld{"LAUNCH_TOKEN", "LAUNCH_HEARTBEAT",
-                                                      "LAUNCH_DEVICE"};
+  constexpr std::array<std::string_view, 4> kWithheld{"LAUNCH_TOKEN", "LAUNCH_KEEP",
+                                                      "LAUNCH_HEARTBEAT", "LAUNCH_DEVICE"};
   std::vector<std::string> entries;
   entries.reserve(inherited.size() + set.size());
   const auto add = [&](const std::string& name, const std::string& value) {

@@ -1,6 +1,7 @@
 // lib/plan decides what each rank gets, and makes no system call.
 //
-// `Needs` says which facts about the machine are worth reading. From those, `place` (seating.hpp)
+// `Needs` says which facts about the machine are worth reading. From those, `count_ranks`
+// (rank_count.hpp) says how many there are, and `place` (seating.hpp)
 // gives each rank a `Seat`: its GPUs (gpus.hpp, assignment.hpp), its CPUs (binding.hpp) and its
 // thread count (threads.hpp). That is done once. For each attempt, `make_plan` joins the seats to
 // the node's place in the world, which gives every rank's variables. --dry-run prints that `Plan`.

@@ -11,24 +11,16 @@
 #include "plan/assignment.hpp"
 #include "plan/binding.hpp"
 #include "plan/peers.hpp"
+#include "plan/rank_count.hpp"
 #include "plan/threads.hpp"
 
 namespace launch::plan {
 namespace {
 
-using Kind = job::RankCount::Kind;
 using topology::Machine;
 
 void append(std::vector<std::string>& to, const std::vector<std::string>& lines) {
   to.insert(to.end(), lines.begin(), lines.end());
-}
-
-// As in `--env CUDA_VISIBLE_DEVICES=${local_rank}`, where the user deals out the GPUs.
-std::optional<std::string> set_for_each_rank(const Environment& env) {
-  for (const auto name : kVisibilityVariables) {
-    if (contains(lookup(env, name).value_or(""), "$")) return std::string(name);
-  }
-  return std::nullopt;
 }
 
 VisibleGpus job_gpus(const job::PlacementSpec& spec, const Machine& machine,
@@ -40,42 +32,6 @@ VisibleGpus job_gpus(const job::PlacementSpec& spec, const Machine& machine,
                       *variable);
   }
   return {.origin = sformat("launch leaves them to your {}", *variable)};
-}
-
-std::int64_t count_by_cpus(const Machine& machine) {
-  const double cpus = topology::count_cpus(machine.cores);
-  return static_cast<std::int64_t>(std::clamp(machine.quota.value_or(cpus), 1.0, cpus));
-}
-
-std::int64_t count_by_xpus(const Machine& machine, const Environment& env) {
-  if (machine.xpus == 0) throw usage_error("--nproc xpu found no Intel GPU; give a number");
-  const std::string selector = lookup(env, "ONEAPI_DEVICE_SELECTOR").value_or("");
-  if (selector.find_first_of("0123456789!") != std::string::npos) {
-    throw usage_error(
-        "cannot count the GPUs that ONEAPI_DEVICE_SELECTOR picks; give --nproc a "
-        "number, or use ZE_AFFINITY_MASK");
-  }
-  return machine.xpus;
-}
-
-std::int64_t count_unchecked(const job::PlacementSpec& spec, const Machine& machine,
-                             const Environment& env) {
-  const Kind kind = spec.nproc.kind;
-  if (spec.task_slot) return spec.task_slot->count;
-  if (kind == Kind::kFixed) return spec.nproc.fixed;
-  if (kind == Kind::kCpu) return count_by_cpus(machine);
-  if (kind == Kind::kXpu) return count_by_xpus(machine, env);
-  if (const auto variable = set_for_each_rank(env)) {
-    throw usage_error("--env sets {} for each rank, so --nproc cannot count GPUs; give a number",
-                      *variable);
-  }
-  const auto visible = visible_gpus(machine.inventory, env);
-  const auto gpus = std::ssize(spec.gpus ? choose_gpus(visible, *spec.gpus) : visible.devices);
-  // Too few for one rank is refused with the other GPU options, which can say more.
-  if (gpus > 0) return std::max<std::int64_t>(1, gpus / spec.gpus_per_rank.value_or(1));
-  if (kind == Kind::kGpu)
-    throw usage_error("--nproc gpu found {}; give a number", describe(visible));
-  return machine.xpus > 0 ? count_by_xpus(machine, env) : count_by_cpus(machine);
 }
 
 // The ranks that divide this launcher's CPUs and GPUs, which are its own unless it is one task.
@@ -134,10 +90,14 @@ std::vector<int> count_threads(const Budget& budget, const std::vector<Cores>& s
                                std::size_t ranks) {
   std::vector<int> threads(ranks, budget.threads);
   if (budget.chosen) return threads;
-  std::map<int, int> sharers;  // two shares are either equal or disjoint
-  for (const auto& share : shares) ++sharers[share.front().cpus.front()];
+  std::map<int, int> sharers;  // of each core, by its first CPU
+  for (const auto& share : shares) {
+    for (const auto& core : share) ++sharers[core.cpus.front()];
+  }
+  constexpr double kRoundingError = 1e-6;
   for (std::size_t rank = 0; rank < shares.size(); ++rank) {
-    const auto own = std::ssize(shares[rank]) / sharers[shares[rank].front().cpus.front()];
+    double own = kRoundingError;
+    for (const auto& core : shares[rank]) own += 1.0 / sharers[core.cpus.front()];
     threads[rank] = std::clamp(static_cast<int>(own), 1, budget.threads);
   }
   return threads;
@@ -193,16 +153,21 @@ void explain_company(const Company& company, Placement& placement) {
   }
 }
 
-}  // namespace
-
-int count_ranks(const job::PlacementSpec& spec, const Machine& machine, const Environment& env) {
-  const auto ranks = count_unchecked(spec, machine, env);
-  if (ranks < 1 || ranks > job::kMaxRanksPerNode) {
-    throw usage_error("cannot run {} on one node: --nproc goes from 1 to {}",
-                      count_of(ranks, "rank"), job::kMaxRanksPerNode);
-  }
-  return static_cast<int>(ranks);
+// Unless it is asked for more, SLURM gives a task one CPU, however many GPUs it has.
+void warn_of_crowding(const Machine& machine, const Environment& env, const Company& company,
+                      const GpuAssignment& gpus, Placement& placement) {
+  const int cpus = topology::count_cpus(machine.cores);
+  const auto ranks = std::ssize(company.on_cpus);
+  const bool in_slurm = env.contains("SLURM_JOB_ID");
+  const bool by_default = in_slurm && cpus <= 2 && !env.contains("SLURM_CPUS_PER_TASK");
+  const bool all_have_gpus = !gpus.names_of(company.on_gpus - 1).empty();
+  if (ranks <= cpus || !(all_have_gpus || by_default)) return;
+  placement.warnings.push_back(
+      sformat("{} ranks share {}, which will slow them down; {}", ranks, count_of(cpus, "CPU"),
+              in_slurm ? "ask SLURM for more with --cpus-per-task" : "give the job more CPUs"));
 }
+
+}  // namespace
 
 Placement place(const job::PlacementSpec& spec, const Machine& machine, const Environment& env) {
   if (spec.numa_binding && spec.bind != job::Bind::kAuto) {
@@ -236,13 +201,21 @@ Placement place(const job::PlacementSpec& spec, const Machine& machine, const En
               .gpus = gpus.names_of(gpu_ranks[i]),
               .env = gpus.variables_of(gpu_ranks[i])};
     seat.env.merge(thread_variables(seat.threads, env));
-    if (!binding.shares.empty()) bind_seat(seat, binding.shares[i]);
+    if (!binding.shares.empty()) {
+      const auto near = gpus.cpus_near(gpu_ranks[i]);
+      if (touches(binding.shares[i], near) || !touches(machine.cores, near)) {
+        bind_seat(seat, binding.shares[i]);
+      } else {
+        placement.reasons.emplace_back("this task stays unbound: its share is far from its GPU");
+      }
+    }
     placement.seats.push_back(std::move(seat));
   }
   explain_company(company, placement);
   append(placement.reasons, gpus.reasons());
   append(placement.reasons, binding.reasons);
   append(placement.warnings, gpus.warnings());
+  warn_of_crowding(machine, env, company, gpus, placement);
   explain_threads(spec, env, budget, placement);
   return placement;
 }

@@ -9,10 +9,6 @@
 /// gave the job, inherited or by --env.
 namespace launch::plan {
 
-/// The ranks on this node, with --nproc auto, gpu, cpu and xpu resolved. Throws Error.
-int count_ranks(const job::PlacementSpec& spec, const topology::Machine& machine,
-                const Environment& env);
-
 /// Throws Error where the machine cannot give what the options ask for.
 Placement place(const job::PlacementSpec& spec, const topology::Machine& machine,
                 const Environment& env);

@@ -28,4 +28,11 @@ struct Placement {
   std::vector<std::string> warnings;  ///< said before a real run too
 };
 
+inline std::vector<std::string> gpus_of(const Placement& placement) {
+  std::vector<std::string> gpus;
+  for (const auto& seat : placement.seats)
+    gpus.insert(gpus.end(), seat.gpus.begin(), seat.gpus.end());
+  return gpus;
+}
+
 }  // namespace launch::plan

@@ -1,10 +1,10 @@
 #include "plan/shares.hpp"
 
 #include <algorithm>
-#include <cstdlib>
+#include <iterator>
 #include <map>
 #include <numeric>
-#include <tuple>
+#include <utility>
 
 namespace launch::plan {
 namespace {
@@ -25,6 +25,10 @@ int least(const Indices& candidates, const Key& key) {
                            [&](int a, int b) { return key(a) < key(b); });
 }
 
+bool is_among(const Core& core, const std::vector<int>& cpus) {
+  return std::binary_search(cpus.begin(), cpus.end(), core.cpus.front());
+}
+
 // The groups that each rank is near; none where that is all of them, which says nothing.
 std::vector<Indices> near_groups(const std::vector<Cores>& groups, const Wishes& wishes) {
   std::vector<Indices> near;
@@ -36,59 +40,82 @@ std::vector<Indices> near_groups(const std::vector<Cores>& groups, const Wishes&
   return near;
 }
 
-Indices count_demand(std::size_t groups, const std::vector<Indices>& near) {
-  Indices demand(groups);
-  for (const auto& candidates : near) {
-    if (!candidates.empty()) ++demand[least(candidates, [&](int group) { return demand[group]; })];
-  }
-  return demand;
-}
-
-// How many ranks each group takes so that the smallest share is as large as it can be. Of equal
-// groups, those that GPUs ask for come first, and then evenly spaced ones.
-Indices balance(const std::vector<Cores>& groups, const Indices& demand, std::size_t ranks) {
+// The ranks of each group. Those with a GPU sit beside it, as long as there is a core for each.
+// The rest fill the groups so that the smallest share is as large as it can be: of equal groups,
+// evenly spaced ones come first, and neighbouring ranks become neighbours.
+std::vector<Indices> seat(const std::vector<Cores>& groups, const std::vector<Indices>& near) {
   Indices seats(groups.size());
-  std::vector<bool> spaced(groups.size());
-  for (std::size_t i = 0; i < ranks; ++i) spaced[i * groups.size() / ranks] = true;
-  const Indices all = up_to(groups.size());
-  for (std::size_t i = 0; i < ranks; ++i) {
-    ++seats[least(all, [&](int group) {
-      const double share = static_cast<double>(groups[group].size()) / (seats[group] + 1);
-      return std::tuple(-share, demand[group] <= seats[group], !spaced[group]);
-    })];
-  }
-  return seats;
-}
-
-// Every rank may stay by its GPU if that leaves no group idle and no rank under half an even share.
-bool may_stay_near(const std::vector<Cores>& groups, const Indices& demand, std::size_t ranks) {
-  std::size_t cores = 0;
-  for (const auto& group : groups) cores += group.size();
-  for (std::size_t i = 0; i < groups.size(); ++i) {
-    if (demand[i] == 0 || 2 * (groups[i].size() / demand[i]) < cores / ranks) return false;
-  }
-  return std::accumulate(demand.begin(), demand.end(), std::size_t{0}) == ranks;
-}
-
-// The ranks of each group. Those that fit near their GPU sit first; the rest take the closest seat.
-std::vector<Indices> seat(const std::vector<Indices>& near, const Indices& seats) {
-  std::vector<Indices> members(seats.size());
-  const auto with_room = [&](Indices groups) {
-    std::erase_if(groups, [&](int group) { return std::ssize(members[group]) == seats[group]; });
-    return groups;
+  const auto next_share = [&](int group) {
+    return static_cast<double>(groups[group].size()) / (seats[group] + 1);
   };
+  std::vector<Indices> members(groups.size());
   Indices standing;
   for (const int rank : up_to(near.size())) {
-    const auto open = with_room(near[rank]);
-    (open.empty() ? standing : members[open.front()]).push_back(rank);
+    Indices open = near[rank];
+    std::erase_if(open, [&](int group) { return next_share(group) < 1; });
+    if (open.empty()) {
+      standing.push_back(rank);
+      continue;
+    }
+    const int home = least(open, [&](int group) { return -next_share(group); });
+    ++seats[home];
+    members[home].push_back(rank);
   }
-  for (const int rank : standing) {
-    const int home = near[rank].empty() ? 0 : near[rank].front();
-    const auto distance = [&](int group) { return std::abs(group - home); };
-    members[least(with_room(up_to(seats.size())), distance)].push_back(rank);
+
+  std::vector<bool> spaced(groups.size());
+  for (std::size_t i = 0; i < near.size(); ++i) spaced[i * groups.size() / near.size()] = true;
+  const Indices all = up_to(groups.size());
+  for (std::size_t i = 0; i < standing.size(); ++i)
+    ++seats[least(all, [&](int group) { return std::pair(-next_share(group), !spaced[group]); })];
+  auto next = standing.begin();
+  for (const int group : all) {
+    while (std::ssize(members[group]) < seats[group]) members[group].push_back(*next++);
+    std::ranges::sort(members[group]);
   }
-  for (auto& ranks : members) std::sort(ranks.begin(), ranks.end());
   return members;
+}
+
+// Takes from each share what it has beyond `size`, the cores that are far from its GPU first.
+Cores take_surplus(std::vector<Cores>& shares, const Wishes& wishes, std::size_t size) {
+  Cores surplus;
+  for (const int rank : up_to(shares.size())) {
+    Cores& share = shares[rank];
+    if (share.size() <= size) continue;
+    std::ranges::stable_partition(share,
+                                  [&](const Core& core) { return is_among(core, wishes[rank]); });
+    surplus.insert(surplus.end(), share.begin() + size, share.end());
+    share.resize(size);
+  }
+  return surplus;
+}
+
+// Ranks that sit by their GPUs are often crowded, so those that have least get the idle cores.
+// Where that would leave one with under half an even share, cores count as idle beyond such a
+// share.
+void even_out(const std::vector<Cores>& groups, const std::vector<Indices>& members,
+              const Wishes& wishes, std::vector<Cores>& shares) {
+  Cores idle;
+  Indices in_order;
+  std::size_t cores = 0;
+  for (const int group : up_to(groups.size())) {
+    if (members[group].empty()) idle.insert(idle.end(), groups[group].begin(), groups[group].end());
+    in_order.insert(in_order.end(), members[group].begin(), members[group].end());
+    cores += groups[group].size();
+  }
+  const auto final_sizes = [&] {
+    std::vector<std::size_t> sizes;
+    for (const auto& share : shares) sizes.push_back(share.size());
+    for (std::size_t i = 0; i < idle.size(); ++i) ++*std::ranges::min_element(sizes);
+    return sizes;
+  };
+  const std::size_t even_share = cores / shares.size();
+  if (2 * std::ranges::min(final_sizes()) < even_share)
+    std::ranges::move(take_surplus(shares, wishes, even_share), std::back_inserter(idle));
+  const auto sizes = final_sizes();
+  auto next = idle.begin();
+  for (const int rank : in_order) {
+    while (shares[rank].size() < sizes[rank]) shares[rank].push_back(*next++);
+  }
 }
 
 // Groups without a rank go whole to the ranks that have least, each taking the next one along.
@@ -129,9 +156,7 @@ std::vector<Cores> group_by(const Cores& cores, Level level) {
 }
 
 bool touches(const Cores& cores, const std::vector<int>& cpus) {
-  return !cpus.empty() && std::any_of(cores.begin(), cores.end(), [&](const Core& core) {
-    return std::binary_search(cpus.begin(), cpus.end(), core.cpus.front());
-  });
+  return std::ranges::any_of(cores, [&](const Core& core) { return is_among(core, cpus); });
 }
 
 std::vector<int> cpus_of(const Cores& cores) {
@@ -156,10 +181,7 @@ std::vector<Cores> divide(const Cores& cores, const Wishes& wishes) {
   const auto groups = top_groups(cores);
   if (groups.size() == 1 || wishes.size() == 1) return slice(cores, wishes.size());
   const auto near = near_groups(groups, wishes);
-  const auto demand = count_demand(groups.size(), near);
-  const auto members = seat(near, may_stay_near(groups, demand, wishes.size())
-                                      ? demand
-                                      : balance(groups, demand, wishes.size()));
+  const auto members = seat(groups, near);
   std::vector<Cores> shares(wishes.size());
   for (std::size_t group = 0; group < groups.size(); ++group) {
     if (members[group].empty()) continue;
@@ -168,7 +190,8 @@ std::vector<Cores> divide(const Cores& cores, const Wishes& wishes) {
     auto parts = divide(groups[group], theirs);
     for (std::size_t i = 0; i < parts.size(); ++i) shares[members[group][i]] = std::move(parts[i]);
   }
-  give_away(groups, members, shares);
+  const bool follows_gpus = !std::ranges::all_of(near, &Indices::empty);
+  follows_gpus ? even_out(groups, members, wishes, shares) : give_away(groups, members, shares);
   return shares;
 }
 
@@ -177,22 +200,28 @@ std::vector<Cores> divide_exactly(const Cores& cores, const Wishes& wishes, int 
   const auto near = near_groups(nodes, wishes);
   const Indices all = up_to(nodes.size());
   std::vector<Cores> shares(wishes.size());
-  const auto take = [&](int rank, int node) {
-    const auto count = std::min(size - std::ssize(shares[rank]), std::ssize(nodes[node]));
+  const auto take = [&](int rank, int node, std::ptrdiff_t most) {
+    const auto count = std::min({most, size - std::ssize(shares[rank]), std::ssize(nodes[node])});
     shares[rank].insert(shares[rank].end(), nodes[node].begin(), nodes[node].begin() + count);
     nodes[node].erase(nodes[node].begin(), nodes[node].begin() + count);
   };
   const auto fullest = [&](const Indices& among) {
     return least(among, [&](int node) { return -std::ssize(nodes[node]); });
   };
-  // First those that fit in a node near their GPU, then the rest wherever most is left,
+  // First each takes its part of a node near its GPU. The rest comes from wherever most is left,
   // on one socket for as long as it lasts.
+  std::vector<Indices> guests(nodes.size());
   for (const int rank : up_to(wishes.size())) {
     if (near[rank].empty()) continue;
-    const int node = fullest(near[rank]);
-    if (std::ssize(nodes[node]) >= size || size > std::ssize(cores) / std::ssize(nodes)) {
-      take(rank, node);
-    }
+    const auto room = [&](int node) {
+      return std::ssize(guests[node]) * size - std::ssize(nodes[node]);
+    };
+    guests[least(near[rank], room)].push_back(rank);
+  }
+  for (const int node : all) {
+    auto waiting = std::ssize(guests[node]);
+    for (const int rank : guests[node])
+      take(rank, node, std::max(1L, std::ssize(nodes[node]) / waiting--));
   }
   for (const int rank : up_to(wishes.size())) {
     const Cores& share = shares[rank];
@@ -201,10 +230,26 @@ std::vector<Cores> divide_exactly(const Cores& cores, const Wishes& wishes, int 
       std::erase_if(local, [&](int node) {
         return share.empty() || nodes[node].empty() || nodes[node][0].socket != share[0].socket;
       });
-      take(rank, fullest(local.empty() ? all : local));
+      take(rank, fullest(local.empty() ? all : local), size);
     }
   }
   return shares;
+}
+
+std::vector<int> share_near_cores(const Cores& cores, const Wishes& wishes,
+                                  std::vector<Cores>& shares) {
+  Indices helped;
+  Indices guests(cores.size());
+  for (const int rank : up_to(shares.size())) {
+    if (touches(shares[rank], wishes[rank]) || !touches(cores, wishes[rank])) continue;
+    Indices near = up_to(cores.size());
+    std::erase_if(near, [&](int core) { return !is_among(cores[core], wishes[rank]); });
+    const int chosen = least(near, [&](int core) { return guests[core]; });
+    ++guests[chosen];
+    shares[rank].push_back(cores[chosen]);
+    helped.push_back(rank);
+  }
+  return helped;
 }
 
 std::vector<Cores> spread(const std::vector<Cores>& groups, const Wishes& wishes) {

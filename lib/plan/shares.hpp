@@ -31,6 +31,11 @@ std::vector<Cores> divide(const Cores& cores, const Wishes& wishes);
 /// Disjoint shares of `size` cores, as near as may be. There must be that many for each rank.
 std::vector<Cores> divide_exactly(const Cores& cores, const Wishes& wishes, int size);
 
+/// Gives each share that has no core near its GPU one of those, which it then has in common with
+/// another. NCCL can move a rank only within its mask. Returns the ranks that needed this.
+std::vector<int> share_near_cores(const Cores& cores, const Wishes& wishes,
+                                  std::vector<Cores>& shares);
+
 /// One whole group for each rank: the least crowded of those near its GPU.
 std::vector<Cores> spread(const std::vector<Cores>& groups, const Wishes& wishes);
 

@@ -5,32 +5,14 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <span>
+
+#include "os/local_socket.hpp"
 
 namespace launch::preload {
 namespace {
 
 constexpr std::size_t kMaxFds = 253;  // the kernel's limit for one call
-
-ssize_t send_some(int socket, std::string_view bytes, std::span<const int> fds) {
-  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
-  msghdr header{};
-  header.msg_iov = &data;
-  header.msg_iovlen = 1;
-  const std::size_t size = fds.size() * sizeof(int);
-  std::vector<char> control(CMSG_SPACE(size));
-  if (!fds.empty()) {
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-    cmsghdr* rights = CMSG_FIRSTHDR(&header);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    rights->cmsg_len = CMSG_LEN(size);
-    std::memcpy(CMSG_DATA(rights), fds.data(), size);
-  }
-  return ::sendmsg(socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
 
 }  // namespace
 
@@ -44,7 +26,7 @@ bool Channel::flush() {
     // Each batch of descriptors needs a byte to travel with.
     const auto batch = std::span(fds).first(std::min(fds.size(), kMaxFds));
     const std::size_t size = batch.size() < fds.size() ? 1 : bytes.size();
-    const auto sent = send_some(fd(), {bytes.data(), size}, batch);
+    const auto sent = os::send_with_fds(fd(), {bytes.data(), size}, batch);
     if (sent < 0 && errno == EAGAIN) return true;
     if (sent < 0) break;  // which shows as a hang-up, or as silence
     bytes.erase(0, sent);

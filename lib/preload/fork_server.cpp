@@ -129,7 +129,7 @@ class ForkServer::Impl {
     // An import on trial has a group of its own, but stays in the session.
     std::set<pid_t> sessions;
     for (const auto& member : servers_.members()) {
-      if (member.process) sessions.insert(member.process->partition());
+      if (member.process) sessions.insert(member.process->group());
     }
     if (sessions.empty()) return {};
     auto children = os::children_of(::getpid());

@@ -33,7 +33,7 @@ class Process {
   State state() const { return state_; }
   const std::string& reason() const { return reason_; }  ///< for kLost and kRefused
   const Preview& loaded() const { return loaded_; }
-  pid_t partition() const { return group_; }
+  pid_t group() const { return group_; }
 
   /// Makes a ready server busy until it has shown that it still answers.
   void ping();

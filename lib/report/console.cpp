@@ -18,6 +18,11 @@ struct Wording {
     return sformat("rank {} started, with pid {}", event.rank.value(), started.pid);
   }
 
+  Line operator()(const fact::GpuIncident& incident) const {
+    const std::string whose = event.rank ? sformat("rank {}'s ", *event.rank) : "";
+    return sformat("on {}, {}{}", event.host, whose, incident.what);
+  }
+
   Line operator()(const fact::RankEnded& ended) const {
     if (!spec.log_events) return std::nullopt;
     return sformat("rank {} ended, with status {}", event.rank.value(), ended.status);

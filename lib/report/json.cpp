@@ -31,7 +31,9 @@ Json describe_rank(const supervise::RankResult& rank, const supervise::Verdict& 
           {"started_at", rank.started_at},
           {"ended_at", rank.ended_at},
           {"peak_memory_bytes", rank.peak_memory},
-          {"log_folder", or_null(rank.log_folder)}};
+          {"log_folder", or_null(rank.log_folder)},
+          {"gpu_trouble", or_null(rank.gpu_trouble)},
+          {"role", or_null(rank.role)}};
 }
 
 }  // namespace
@@ -43,7 +45,8 @@ Json describe(const std::optional<supervise::RootCause>& cause) {
       {"reason", name_of(cause->reason)}, {"message", cause->message},
       {"headline", cause->headline},      {"detail", cause->detail},
       {"certain", cause->certain},        {"collective", describe_collective(cause->collective)},
-      {"remark", or_null(cause->remark)}};
+      {"remark", or_null(cause->remark)}, {"gpu_trouble", or_null(cause->gpu_trouble)},
+      {"role", or_null(cause->role)}};
 }
 
 Json describe(const std::vector<supervise::KilledProcess>& killed) {
@@ -108,7 +111,7 @@ std::string to_error_file(const Outcome& outcome) {
              {{"message", cause.message},
               {"extraInfo", {{"py_callstack", cause.detail}, {"timestamp", seconds}}}}}};
   for (const auto& rank : outcome.last.ranks) {
-    if (rank.rank != cause.rank || !rank.complaint) continue;
+    if (!cause.blames(rank) || !rank.complaint) continue;
     Json own = Json::parse(rank.complaint->error_file, nullptr, false);
     if (own.contains("message") && own["message"].is_object()) file = std::move(own);
   }

@@ -30,14 +30,15 @@ std::string to_junit(const Outcome& outcome) {
   for (const auto& rank : verdict.ranks) {
     const std::string_view word = outcome_of(rank, verdict);
     std::string content;
-    if (cause && cause->rank == rank.rank) {
+    if (cause && cause->blames(rank)) {
       content = failure(*cause);
       cause_shown = true;
     } else if (word != "ok") {
       content = sformat(R"(<skipped message="{}"/>)", word);
       ++skipped;
     }
-    add(sformat("rank {}", rank.rank), std::max(rank.ended_at - rank.started_at, 0.0), content);
+    add(sformat("{}rank {}", rank.role.empty() ? "" : rank.role + " ", rank.rank),
+        std::max(rank.ended_at - rank.started_at, 0.0), content);
   }
   const double seconds = outcome.ended_at.value() - outcome.started_at;
   if (cause && !cause_shown) add("job", seconds, failure(*cause));

@@ -23,7 +23,7 @@ std::size_t rows_of(const std::string& line) {
 std::string others_line(const supervise::Verdict& verdict) {
   std::map<std::string_view, std::vector<int>> groups;
   for (const auto& rank : verdict.ranks) {
-    if (rank.rank != verdict.root_cause->rank)
+    if (rank.rank != verdict.root_cause->rank && rank.role == verdict.root_cause->role)
       groups[rank.fell_with_others ? "alike" : outcome_of(rank, verdict)].push_back(rank.rank);
   }
   std::vector<std::string> parts;
@@ -55,8 +55,8 @@ std::string input_line(const supervise::Verdict& verdict) {
 std::string logs_line(const supervise::Verdict& verdict) {
   const supervise::RankResult* logged = nullptr;
   for (const auto& rank : verdict.ranks) {
-    if (rank.log_folder.empty()) continue;
-    if (rank.rank == verdict.root_cause->rank) return "logs: " + rank.log_folder;
+    if (rank.log_folder.empty() || rank.role != verdict.root_cause->role) continue;
+    if (verdict.root_cause->blames(rank)) return "logs: " + rank.log_folder;
     if (logged == nullptr) logged = &rank;
   }
   return logged == nullptr ? ""
@@ -79,7 +79,7 @@ const char* noun_for(Reason reason) {
 
 const char* outcome_of(const supervise::RankResult& rank, const supervise::Verdict& verdict) {
   if (!rank.status) return "stuck";
-  if (verdict.root_cause && verdict.root_cause->rank == rank.rank) return "failed";
+  if (verdict.root_cause && verdict.root_cause->blames(rank)) return "failed";
   const auto fate = supervise::fate_of(rank);
   if (fate == supervise::Fate::kVictim || rank.fell_with_others) return "victim";
   if (rank.told_to_stop) return "stopped";
@@ -94,8 +94,8 @@ std::vector<std::string> summary(const supervise::Verdict& verdict) {
       cause.reason == Reason::kLauncherError)
     return lines;
 
-  std::vector<std::string> closing{input_line(verdict), others_line(verdict), cause.remark,
-                                   logs_line(verdict)};
+  std::vector<std::string> closing{cause.gpu_trouble, input_line(verdict), others_line(verdict),
+                                   cause.remark, logs_line(verdict)};
   if (verdict.ledger.restarts > 0)
     closing.push_back("gave up after " + count_of(verdict.ledger.restarts, "restart"));
   std::erase(closing, "");
@@ -135,6 +135,7 @@ std::string restart_line(const supervise::Verdict& verdict, int max_restarts) {
   std::string what = shorten(cause.headline, 2 * kColumns);
   if (cause.reason == Reason::kHang && contains(cause.headline, "hangs"))
     what += sformat(" ({})", cause.detail.substr(0, cause.detail.find('\n')));
+  if (!cause.gpu_trouble.empty()) what += "; " + cause.gpu_trouble;
   if (cause.reason == Reason::kNodeLost || cause.reason == Reason::kNodeJoined ||
       cause.reason == Reason::kRestartRequested)
     return what + "; restarting";

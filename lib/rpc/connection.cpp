@@ -107,7 +107,6 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
         stage_timer_(service.loop_),
         pulse_timer_(service.loop_),
         call_timer_(service.loop_) {
-    os::set_nonblocking(socket_);
     tune(socket_, !options_.token.empty());
     send_handshake();
     stage_timer_.start(options_.handshake_limit, [this] { time_out_handshake(); });
@@ -198,8 +197,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
       const auto room = decoder_.room();
       std::size_t count = 0;
       try {
-        tls_->add_input(std::exchange(bytes, {}));
-        count = tls_->read(room.empty() ? buffer : room);
+        count = tls_->read(room.empty() ? buffer : room, bytes);
       } catch (const Error& error) {
         return end({Closure::Kind::kGarbage, error.what()});
       }

@@ -91,6 +91,8 @@ class Service {
   std::map<std::string, std::shared_ptr<const Method>, std::less<>> methods_;
 };
 
+constexpr auto kOnLoop = Service::Runs::kOnLoop;
+
 /// Why a connection ended.
 struct Closure {
   enum class Kind {

@@ -26,7 +26,7 @@ bool fill(std::string& into, std::size_t size, std::string_view& bytes) {
   return into.size() == size;
 }
 
-void expect(bool right) {
+void expect_frame(bool right) {
   if (!right) throw launcher_error("it sent a malformed frame");
 }
 
@@ -73,18 +73,18 @@ void Decoder::begin_frame() {
   const std::uint32_t id = u32_at(head_, 4);
   const std::size_t size = u32_at(head_, 8);
   method_size_ = static_cast<unsigned char>(head_[1]);
-  expect(kind >= Kind::kCall && kind <= Kind::kMore && head_[2] == 0 && head_[3] == 0);
-  expect((method_size_ > 0) == (kind == Kind::kCall || kind == Kind::kNotice));
+  expect_frame(kind >= Kind::kCall && kind <= Kind::kMore && head_[2] == 0 && head_[3] == 0);
+  expect_frame((method_size_ > 0) == (kind == Kind::kCall || kind == Kind::kNotice));
   if (size > max_body_) {
     throw launcher_error("it sent a message of {}; the limit is {}", format_bytes(size),
                          format_bytes(max_body_));
   }
   in_long_ = size > kMaxPiece;
   if (kind == Kind::kMore) {
-    expect(long_ && long_->id == id && long_size_ == size);
+    expect_frame(long_ && long_->id == id && long_size_ == size);
   } else {
     if (in_long_) {
-      expect(!long_);
+      expect_frame(!long_);
       long_.emplace();
       long_size_ = size;
       long_received_ = 0;
@@ -96,7 +96,7 @@ void Decoder::begin_frame() {
   }
   position_ = in_long_ ? long_received_ : 0;
   piece_end_ = std::min(size, position_ + kMaxPiece);
-  expect(u32_at(head_, 12) == piece_end_ - position_);
+  expect_frame(u32_at(head_, 12) == piece_end_ - position_);
   if (current().body.size() < piece_end_) current().body.resize(piece_end_);
 }
 

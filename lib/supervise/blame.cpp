@@ -152,9 +152,9 @@ class Inquiry {
     Blame found = culprits_.empty() ? among_the_living() : among_the_fallen();
     found.alike = alike_;
     if (all_alike && found.firsthand) {
-      found.cause.remark =
-          sformat("all {} ranks ended alike, so the cause is the script or its input, not one rank",
-                  ranks_.size());
+      found.cause.remark = sformat(
+          "all {} ranks ended alike, so the cause is something that they share, not one rank",
+          ranks_.size());
     }
     return found;
   }

@@ -31,6 +31,10 @@ struct UnderWay {
   enum class Sign { kMetAtStore, kHeartbeat };
   Sign sign = Sign::kMetAtStore;
 };
+/// The event's rank, if it has one, is that of the GPU.
+struct GpuIncident {
+  std::string what;  ///< such as "GPU 3 logged Xid 79 (it fell off the bus)"
+};
 struct RankEnded {
   int status = 0;
 };
@@ -68,10 +72,11 @@ struct GroupEnded {
 struct GroupLeft {};
 }  // namespace fact
 
-using Fact = std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted,
-                          fact::AllRanksStarted, fact::UnderWay, fact::RankEnded, fact::Suspended,
-                          fact::Resumed, fact::Interrupted, fact::Waiting, fact::Stuck,
-                          fact::AttemptEnded, fact::Judged, fact::GroupEnded, fact::GroupLeft>;
+using Fact =
+    std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted, fact::AllRanksStarted,
+                 fact::UnderWay, fact::GpuIncident, fact::RankEnded, fact::Suspended, fact::Resumed,
+                 fact::Interrupted, fact::Waiting, fact::Stuck, fact::AttemptEnded, fact::Judged,
+                 fact::GroupEnded, fact::GroupLeft>;
 
 struct Event {
   double time = 0;   ///< since the epoch

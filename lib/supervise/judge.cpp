@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "supervise/blame.hpp"
 #include "supervise/phrases.hpp"
 
@@ -90,6 +91,26 @@ Duration longest_wait(const std::vector<RankResult>& ranks) {
   return longest;
 }
 
+// What the GPUs logged stands beside the cause, and never in its place. But with a fault in the
+// hardware it is not sure that another rank is to blame, or that the script is.
+void add_gpu_trouble(RootCause& cause, const std::vector<RankResult>& ranks) {
+  constexpr std::size_t kMostNamed = 3;
+  std::vector<std::string> parts;
+  const auto blamed = std::ranges::find(ranks, cause.rank, &RankResult::rank);
+  const bool own_fault = blamed != ranks.end() && blamed->gpu_fault;
+  if (blamed != ranks.end() && !blamed->gpu_trouble.empty())
+    parts.push_back("its " + blamed->gpu_trouble);
+  for (const auto& rank : ranks) {
+    if (!rank.gpu_fault) continue;
+    cause.remark.clear();
+    if (rank.rank == cause.rank) continue;
+    if (cause.rank && !own_fault) cause.certain = false;
+    if (parts.size() < kMostNamed)
+      parts.push_back(sformat("on {}, rank {}'s {}", rank.host, rank.rank, rank.gpu_trouble));
+  }
+  cause.gpu_trouble = join(parts, "; ");
+}
+
 bool failed_quickly(const std::vector<RankResult>& ranks, double failed_at) {
   return ranks.empty() || failed_at - ranks[0].started_at < kQuickFailureSeconds;
 }
@@ -150,6 +171,7 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
   if (first == nullptr) verdict.root_cause->silence = longest_wait(verdict.ranks);
   if (first != nullptr && blamed && may_be_unrelated(*first, *blamed))
     verdict.root_cause->headline += "; just before, " + blamed->cause.headline;
+  add_gpu_trouble(*verdict.root_cause, verdict.ranks);
 
   const auto with = [&](const auto& test) {
     return std::find_if(interruptions.begin(), interruptions.end(),
@@ -163,7 +185,8 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
     verdict.restart = true;
   } else if (ledger.restarts < policy.max_restarts &&
              !policy.no_restart_on.contains(verdict.exit_code)) {
-    const bool quick = failed_quickly(verdict.ranks, first != nullptr ? first->time : blamed->time);
+    const bool quick = !std::ranges::any_of(results, &NodeResult::kept_a_step) &&
+                       failed_quickly(verdict.ranks, first != nullptr ? first->time : blamed->time);
     verdict.restart = true;
     verdict.ledger = {.restarts = ledger.restarts + 1,
                       .quick_failures = quick ? ledger.quick_failures + 1 : 0};
@@ -191,12 +214,16 @@ bool concerns_one_node(const Interruption& why) {
          why.cause == Cause::kConsoleClosed;
 }
 
+bool is_abandonment(const Interruption& why) {
+  return why.cause == Cause::kSignal && (why.exit_code == exit_status::of_signal(SIGKILL) ||
+                                         why.exit_code == exit_status::kLauncher);
+}
+
 bool is_loss(const Interruption& why) {
-  const auto by = [&](int signal) {
-    return why.cause == Cause::kSignal && why.exit_code == exit_status::of_signal(signal);
-  };
   // An ssh session that drops closes the console, or hangs up.
-  return by(SIGKILL) || by(SIGHUP) || why.cause == Cause::kConsoleClosed;
+  const bool hung_up =
+      why.cause == Cause::kSignal && why.exit_code == exit_status::of_signal(SIGHUP);
+  return is_abandonment(why) || hung_up || why.cause == Cause::kConsoleClosed;
 }
 
 bool is_impatient(Cause cause) {

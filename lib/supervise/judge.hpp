@@ -18,6 +18,9 @@ Verdict overrule(Verdict last, const Interruption& why, int restarts_before);
 /// Whether it is one node's trouble, which a job that can do without that node outlives.
 bool concerns_one_node(const Interruption& why);
 
+/// Whether the launcher was killed, or has lost the link to the head of --hosts.
+bool is_abandonment(const Interruption& why);
+
 /// Whether nobody meant the job to end by it: the node is lost, and merely got to say so.
 bool is_loss(const Interruption& why);
 

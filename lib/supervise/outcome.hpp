@@ -76,6 +76,9 @@ struct RankResult {
   bool wanted_input = false;  ///< it ended at a prompt, and is not the rank that gets the input
   Whereabouts whereabouts;
   bool fell_with_others = false;  ///< the judge found it a victim by their likeness
+  std::string gpu_trouble;        ///< such as "GPU 3 logged Xid 79"
+  bool gpu_fault = false;         ///< that trouble is the hardware's own, and can end a program
+  std::string role;               ///< in a job that has roles
 };
 
 /// Why an attempt was stopped, other than for a rank's failure.
@@ -120,6 +123,7 @@ struct NodeResult {
   /// Only what arose on this node, or what the cluster adds on behalf of a lost one.
   std::vector<Interruption> interruptions;
   std::vector<KilledProcess> killed;
+  bool kept_a_step = false;  ///< its ranks got further than the state that they started from
 };
 
 /// What one launcher tells the others at once, ahead of its result.
@@ -181,6 +185,10 @@ struct RootCause {
   std::optional<Collective> collective;
   std::string remark;  ///< what the ranks have in common, or the attempts, if that says something
   Duration silence{};  ///< how long the job had hung, as far as that is known
+  std::string gpu_trouble;  ///< such as "its GPU 3 logged Xid 79"
+  std::string role;         ///< in a job that has roles
+
+  bool blames(const RankResult& one) const { return rank == one.rank && role == one.role; }
 };
 
 /// What the job remembers from one attempt to the next.

@@ -34,7 +34,7 @@ std::string Recurrence::remark() const {
     if (failure.host == last.host) kinds_on_host.insert(failure.kind);
   }
   if (hosts_of_kind.size() > 1) {
-    return sformat("{} attempts ended this way, on {} different nodes, which points to a bug",
+    return sformat("{} attempts ended this way, on {} different nodes, so no one node is the cause",
                    like_last, hosts_of_kind.size());
   }
   const bool one_host =

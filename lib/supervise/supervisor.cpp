@@ -179,8 +179,9 @@ void Supervisor::on(const input::Tick& /*tick*/) {
     on(input::Interrupted{{cause, exit_status::kTimeLimit, std::move(message)}});
   };
   if (expire(job_deadline_)) {
-    out_of_time(Cause::kTimeout,
-                "the job reached its --timeout of " + format_duration(*spec_.timeout));
+    const char* limit =
+        spec_.of_role ? R"(reached its "timeout")" : "the job reached its --timeout";
+    out_of_time(Cause::kTimeout, sformat("{} of {}", limit, format_duration(*spec_.timeout)));
   }
   if (expire(exit_deadline_)) {
     out_of_time(Cause::kExitTimeout,

@@ -5,7 +5,8 @@
 // over, evidence.hpp reads what each rank printed (with printed_lines.hpp and phrases.hpp), and
 // testimony.hpp weighs that into the node's result. blame.hpp finds the rank at fault, if need be
 // by collectives.hpp, and judge.hpp turns all nodes' results into one verdict. outcome.hpp has the
-// types that these pass on, and event.hpp the facts that others may follow.
+// types that these pass on, and event.hpp the facts that others may follow. progress.hpp says when
+// silence is a hang, and recurrence.hpp what several failures have in common.
 #pragma once
 
 #include <optional>

@@ -18,6 +18,7 @@ endif()
 if(CUDA_INCLUDE_DIR OR NVML_INCLUDE_DIR)
   add_library(nvidia_abi_check OBJECT nvidia_abi_check.cpp)
   target_link_libraries(nvidia_abi_check PRIVATE launch_base)
+  target_compile_options(nvidia_abi_check PRIVATE -Wno-deprecated-declarations)  # for old drivers
   foreach(folder IN ITEMS "${CUDA_INCLUDE_DIR}" "${NVML_INCLUDE_DIR}")
     if(folder)
       target_include_directories(nvidia_abi_check SYSTEM PRIVATE "${folder}")

@@ -18,16 +18,6 @@ namespace {
 // Without persistence mode, waking eight GPUs can take most of this.
 constexpr Duration kDefaultLimit = 30s;
 
-Duration time_limit(const Environment& env) {
-  const auto text = lookup_filled(env, "LAUNCH_GPU_TIMEOUT");
-  if (!text) return kDefaultLimit;
-  const auto limit = parse_duration(*text);
-  if (!limit || *limit <= 0s) {
-    throw usage_error("LAUNCH_GPU_TIMEOUT is '{}', but must be a duration such as 90s", *text);
-  }
-  return *limit;
-}
-
 std::string describe_failure(std::string_view library, const ProbeResult& answer, Duration limit) {
   if (answer.kind == ProbeResult::Kind::kFailed) return answer.text;
   if (answer.kind == ProbeResult::Kind::kCrashed) return sformat("{} crashed", library);
@@ -83,16 +73,6 @@ std::optional<std::vector<Gpu>> ask(std::string_view library,
   return decode(answer.text);
 }
 
-// A few calls to access() cost far less than a child that finds no library.
-bool has_sign_of_nvidia(const Environment& env) {
-  // Device nodes are made at the driver's first use, and WSL has one of its own.
-  std::vector<std::string> signs{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"};
-  for (const auto& folder : split(lookup(env, "LD_LIBRARY_PATH").value_or(""), ':')) {
-    signs.push_back(sformat("{}/{}", folder, kNvmlLibrary));
-  }
-  return std::any_of(signs.begin(), signs.end(), os::exists);
-}
-
 // CUDA puts the fastest GPU first, and NVML cannot say which that is.
 bool needs_cuda_order(const std::vector<Gpu>& gpus, const Environment& env, Effort effort) {
   const auto any = [&](auto test) { return std::any_of(gpus.begin(), gpus.end(), test); };
@@ -110,12 +90,11 @@ bool needs_cuda_order(const std::vector<Gpu>& gpus, const Environment& env, Effo
 GpuInventory find_nvidia_gpus(const Environment& env, Effort effort) {
   GpuInventory inventory;
   if (effort == Effort::kQuick && !has_sign_of_nvidia(env)) return inventory;
-  const Duration limit = time_limit(env);
+  const Duration limit = driver_time_limit(env);
   const auto listed = ask("NVML", list_with_nvml, limit, inventory);
   if (listed) inventory.gpus = *listed;
   // Some containers and embedded boards have CUDA and no NVML.
-  const bool fall_back = effort != Effort::kQuick && !inventory.hung;
-  if (listed ? needs_cuda_order(*listed, env, effort) : fall_back) {
+  if (listed ? needs_cuda_order(*listed, env, effort) : !inventory.hung) {
     inventory.seen_by_cuda = ask("CUDA", [&] { return list_with_cuda(env); }, limit, inventory);
   }
   return inventory;
@@ -143,6 +122,27 @@ std::string count_with_level_zero() {
 
 }  // namespace
 
+Duration driver_time_limit(const Environment& env) {
+  const auto text = lookup_filled(env, "LAUNCH_GPU_TIMEOUT");
+  if (!text) return kDefaultLimit;
+  const auto limit = parse_duration(*text);
+  if (!limit || *limit <= 0s) {
+    throw usage_error("LAUNCH_GPU_TIMEOUT is '{}', but must be a duration such as 90s", *text);
+  }
+  return *limit;
+}
+
+// A few calls to access() cost far less than a child that finds no library.
+bool has_sign_of_nvidia(const Environment& env) {
+  // Device nodes are made at the driver's first use, and WSL has one of its own.
+  std::vector<std::string> signs{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"};
+  for (const auto& folder : split(lookup(env, "LD_LIBRARY_PATH").value_or(""), ':')) {
+    for (const char* library : {kNvmlLibrary, kCudaLibrary})
+      signs.push_back(sformat("{}/{}", folder, library));
+  }
+  return std::any_of(signs.begin(), signs.end(), os::exists);
+}
+
 GpuInventory find_gpus(const Environment& env, Effort effort) {
   GpuInventory inventory = find_nvidia_gpus(env, effort);
   const bool found =
@@ -154,7 +154,7 @@ GpuInventory find_gpus(const Environment& env, Effort effort) {
 }
 
 int count_xpus(const Environment& env) {
-  const Duration limit = time_limit(env);
+  const Duration limit = driver_time_limit(env);
   const ProbeResult answer = probe(
       [&] {
         export_variables(env, {"ZE_AFFINITY_MASK", "ZE_FLAT_DEVICE_HIERARCHY"});

@@ -28,6 +28,7 @@ namespace {
 constexpr std::size_t kLargestFile = 64 << 20;
 constexpr unsigned kNvidiaVendor = 0x10de;
 constexpr unsigned kAmdVendor = 0x1002;
+constexpr unsigned kIntelVendor = 0x8086;
 
 #ifdef LAUNCH_HWLOC_SONAME
 const Library& hwloc_library() {
@@ -139,43 +140,104 @@ std::vector<Core> cores_of(const Topology& topology, const std::function<bool(in
   return cores;
 }
 
-bool is_gpu(hwloc_obj_t device, unsigned vendor) {
-  constexpr unsigned kDisplay = 0x03;
-  constexpr unsigned kAccelerator = 0x12;
+std::string address_of(hwloc_obj_t device) {
   const auto& pci = device->attr->pcidev;
-  const unsigned kind = pci.class_id >> 8;
-  return pci.vendor_id == vendor && (kind == kDisplay || kind == kAccelerator);
+  return pci_address(pci.domain, pci.bus, pci.dev, pci.func);
 }
 
-// lstopo hangs what the drivers told it, if it could ask them, below the PCI device.
+// lstopo hangs what the drivers told it, if it could ask them, below the PCI device. Each of those
+// entries has a driver's name and its own number for the GPU, as in "rsmi3".
+std::map<std::int64_t, hwloc_obj_t> entries_of(hwloc_obj_t device, std::string_view driver) {
+  std::map<std::int64_t, hwloc_obj_t> entries;
+  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
+    const std::string_view name = child->name != nullptr ? child->name : "";
+    const auto number =
+        name.starts_with(driver) ? parse_integer(name.substr(driver.size())) : std::nullopt;
+    if (number) entries[*number] = child;
+  }
+  return entries;
+}
+
+// In PCI order.
+std::vector<hwloc_obj_t> gpu_devices(const Topology& topology, unsigned vendor) {
+  constexpr unsigned kDisplay = 0x03;
+  constexpr unsigned kAccelerator = 0x12;
+  auto devices = topology.objects(HWLOC_OBJ_PCI_DEVICE);
+  std::erase_if(devices, [&](hwloc_obj_t device) {
+    const auto& pci = device->attr->pcidev;
+    const unsigned kind = pci.class_id >> 8;
+    return pci.vendor_id != vendor || (kind != kDisplay && kind != kAccelerator);
+  });
+  std::ranges::sort(devices, {}, address_of);
+  return devices;
+}
+
 Gpu describe_gpu(hwloc_obj_t device) {
-  const auto& pci = device->attr->pcidev;
-  Gpu gpu{.pci = pci_address(pci.domain, pci.bus, pci.dev, pci.func)};
   hwloc_obj_t place = device;
   while (place->cpuset == nullptr) place = place->parent;
-  gpu.near_cpus = members(place->complete_cpuset);
-  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
-    if (const char* id = hwloc_obj_get_info_by_name(child, "NVIDIAUUID")) gpu.uuid = id;
-    if (const char* id = hwloc_obj_get_info_by_name(child, "AMDUUID")) {
-      gpu.uuid = sformat("GPU-{:0>16}", id);
+  return {.pci = address_of(device), .near_cpus = members(place->complete_cpuset)};
+}
+
+std::vector<Gpu> nvidia_gpus_of(const Topology& topology) {
+  std::vector<Gpu> gpus;
+  for (hwloc_obj_t device : gpu_devices(topology, kNvidiaVendor)) {
+    Gpu& gpu = gpus.emplace_back(describe_gpu(device));
+    for (const auto& [number, entry] : entries_of(device, "nvml")) {
+      if (const char* id = hwloc_obj_get_info_by_name(entry, "NVIDIAUUID")) gpu.uuid = id;
     }
   }
-  return gpu;
+  return gpus;
+}
+
+// ROCm's own list, where the file has it, gives the order and the partitions.
+std::vector<Gpu> amd_gpus_of(const Topology& topology) {
+  constexpr unsigned kVga = 0x0300;
+  std::map<std::int64_t, Gpu> listed;
+  std::vector<Gpu> on_bus;
+  for (hwloc_obj_t device : gpu_devices(topology, kAmdVendor)) {
+    for (const auto& [number, entry] : entries_of(device, "rsmi")) {
+      Gpu& gpu = listed[number] = describe_gpu(device);
+      const char* id = hwloc_obj_get_info_by_name(entry, "AMDUUID");
+      if (id != nullptr) gpu.uuid = sformat("GPU-{:0>16}", id);
+    }
+    // A server's console chip is a VGA device that cannot compute.
+    if (device->attr->pcidev.class_id != kVga || !entries_of(device, "renderD").empty())
+      on_bus.push_back(describe_gpu(device));
+  }
+  if (listed.empty()) return on_bus;
+  std::vector<Gpu> gpus;
+  for (auto& [number, gpu] : listed) gpus.push_back(std::move(gpu));
+  return gpus;
 }
 
 GpuInventory gpus_of(const Topology& topology) {
-  GpuInventory inventory{.driver = Driver::kNvidia};
-  for (const unsigned vendor : {kNvidiaVendor, kAmdVendor}) {
-    for (hwloc_obj_t device : topology.objects(HWLOC_OBJ_PCI_DEVICE)) {
-      if (is_gpu(device, vendor)) inventory.gpus.push_back(describe_gpu(device));
-    }
-    if (inventory.gpus.empty()) continue;
-    if (vendor == kAmdVendor) inventory.driver = Driver::kAmd;
-    break;
+  auto nvidia = nvidia_gpus_of(topology);
+  auto amd = amd_gpus_of(topology);
+  if (nvidia.empty() && !amd.empty()) return {.driver = Driver::kAmd, .gpus = std::move(amd)};
+  return {.driver = Driver::kNvidia, .gpus = std::move(nvidia)};
+}
+
+int count_xpus_of(const Topology& topology) {
+  constexpr unsigned kComputeOnly = 0x0380;
+  int listed = 0;
+  int on_bus = 0;
+  for (hwloc_obj_t device : gpu_devices(topology, kIntelVendor)) {
+    listed += static_cast<int>(entries_of(device, "ze").size());
+    if (device->attr->pcidev.class_id == kComputeOnly) ++on_bus;
   }
-  std::sort(inventory.gpus.begin(), inventory.gpus.end(),
-            [](const Gpu& a, const Gpu& b) { return a.pci < b.pci; });
-  return inventory;
+  return listed > 0 ? listed : on_bus;
+}
+
+// hwloc before 2.10 refuses the files of hwloc 3. Their tree of objects is as before, and what
+// follows it (distances, kinds of CPU, notes) is not read here.
+std::string as_version_2(const std::string& xml) {
+  constexpr std::string_view kVersion3 = R"(<topology version="3.)";
+  const auto tree_end = xml.rfind("</object>");
+  const auto tree_start = xml.find("<object");
+  if (!xml.starts_with(kVersion3) || tree_end == std::string::npos || tree_start > tree_end)
+    return xml;
+  return sformat(R"(<topology version="2.0">{}</object></topology>)",
+                 xml.substr(tree_start, tree_end - tree_start));
 }
 
 Machine parse_topology(const std::string& xml) {
@@ -187,7 +249,8 @@ Machine parse_topology(const std::string& xml) {
     throw usage_error("hwloc refuses it");
   }
   Machine machine{.cores = cores_of(topology, [](int cpu) { return cpu >= 0; }),
-                  .inventory = gpus_of(topology)};
+                  .inventory = gpus_of(topology),
+                  .xpus = count_xpus_of(topology)};
   if (machine.cores.empty()) throw usage_error("it has no CPUs");
   return machine;
 }
@@ -226,7 +289,8 @@ Machine read_topology_file(const std::string& path) {
   const auto start = bytes->find("<topology");
   if (start == std::string::npos) throw refusal("it has no <topology> element");
   if (!contains(*bytes, "</topology>")) throw refusal("it is cut short");
-  const std::string xml = replace_all(std::string_view(*bytes).substr(start), "\r", "");
+  const std::string xml =
+      as_version_2(replace_all(std::string_view(*bytes).substr(start), "\r", ""));
   // hwloc aborts on some damaged files, so a child tries first.
   const ProbeResult trial =
       probe([&] { return std::to_string(parse_topology(xml).cores.size()); }, 60s);

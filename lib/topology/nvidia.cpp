@@ -113,7 +113,7 @@ std::optional<std::vector<Gpu>> list_with_nvml() {
 
 std::optional<std::vector<Gpu>> list_with_cuda(const Environment& env) {
   export_variables(env, {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"});
-  const Library driver("libcuda.so.1");
+  const Library driver(kCudaLibrary);
   if (!driver) return std::nullopt;
   const int started = driver.call(cuda::kInit, 0U);
   if (started == cuda::kStubLibrary || started == cuda::kNoDevice) return std::nullopt;

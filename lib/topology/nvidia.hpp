@@ -11,6 +11,7 @@
 namespace launch::topology {
 
 constexpr const char* kNvmlLibrary = "libnvidia-ml.so.1";
+constexpr const char* kCudaLibrary = "libcuda.so.1";
 
 /// Every GPU that we may use, in PCI order.
 std::optional<std::vector<Gpu>> list_with_nvml();

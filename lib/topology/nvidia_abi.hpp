@@ -12,6 +12,9 @@ namespace launch::topology::nvml {
 constexpr int kSuccess = 0;
 constexpr int kNoPermission = 4;
 constexpr int kDriverNotLoaded = 9;
+constexpr int kGpuIsLost = 15;
+constexpr int kResetRequired = 16;
+constexpr int kUnknownError = 999;
 
 using Device = struct OpaqueDevice*;
 using Text = std::array<char, 96>;  ///< holds the longest name or UUID
@@ -39,6 +42,73 @@ constexpr Symbol<int(Device, unsigned*, unsigned*)> kGetMigMode{"nvmlDeviceGetMi
 constexpr Symbol<int(Device, unsigned*)> kGetMigSlots{"nvmlDeviceGetMaxMigDeviceCount"};
 constexpr Symbol<int(Device, unsigned, Device*)> kGetMigDevice{
     "nvmlDeviceGetMigDeviceHandleByIndex"};
+
+// Health.
+
+using Count = unsigned long long;
+using EventSet = struct OpaqueEventSet*;
+
+constexpr Count kXidEvents = 0x8;
+constexpr int kUncorrected = 1;
+constexpr int kSinceDriverLoaded = 0;
+constexpr unsigned kRecoveryActionField = 230;
+constexpr unsigned kResetGpu = 1;
+constexpr unsigned kRebootNode = 2;
+constexpr unsigned kDrainAndReset = 4;
+constexpr Count kNotAvailable = ~Count{0};
+
+constexpr Count kHardwareSlowdown = 0x8;
+constexpr Count kSoftwareThermal = 0x20;
+constexpr Count kHardwareThermal = 0x40;
+constexpr Count kPowerBrake = 0x80;
+
+struct Memory {
+  Count total;
+  Count free;
+  Count used;
+};
+
+struct Process {
+  unsigned pid;
+  Count memory;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
+
+struct Event {
+  Device device;
+  Count type;
+  Count data;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
+
+struct Field {
+  unsigned id;
+  unsigned scope;
+  long long time;
+  long long latency;
+  int type;
+  int status;
+  alignas(Count) unsigned value;  ///< the start of a union
+};
+
+using ReasonsGetter = Symbol<int(Device, Count*)>;
+
+constexpr Symbol<int(char*, unsigned)> kGetDriverVersion{"nvmlSystemGetDriverVersion"};
+constexpr Symbol<int(const char*, Device*)> kGetDeviceByUuid{"nvmlDeviceGetHandleByUUID"};
+constexpr Symbol<int(Device, Memory*)> kGetMemory{"nvmlDeviceGetMemoryInfo"};
+constexpr Symbol<int(Device, unsigned*, Process*)> kGetProcesses{
+    "nvmlDeviceGetComputeRunningProcesses_v3"};
+constexpr Symbol<int(Device, int, int, Count*)> kGetEccErrors{"nvmlDeviceGetTotalEccErrors"};
+constexpr Symbol<int(Device, unsigned*, unsigned*, unsigned*, unsigned*)> kGetRemappedRows{
+    "nvmlDeviceGetRemappedRows"};
+constexpr Symbol<int(Device, int, Field*)> kGetFields{"nvmlDeviceGetFieldValues"};
+constexpr ReasonsGetter kGetClockReasons{"nvmlDeviceGetCurrentClocksEventReasons"};
+constexpr ReasonsGetter kGetOldClockReasons{"nvmlDeviceGetCurrentClocksThrottleReasons"};
+constexpr Symbol<int(EventSet*)> kMakeEventSet{"nvmlEventSetCreate"};
+constexpr Symbol<int(Device, Count, EventSet)> kRegisterEvents{"nvmlDeviceRegisterEvents"};
+constexpr Symbol<int(EventSet, Event*, unsigned)> kWaitForEvent{"nvmlEventSetWait_v2"};
 
 }  // namespace launch::topology::nvml
 

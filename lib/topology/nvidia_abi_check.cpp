@@ -55,19 +55,18 @@ static_assert(sizeof(nvml::Device) == sizeof(nvmlDevice_t));
 static_assert(sizeof(nvml::Text) >= NVML_DEVICE_NAME_V2_BUFFER_SIZE);
 static_assert(sizeof(nvml::Text) >= NVML_DEVICE_UUID_V2_BUFFER_SIZE);
 
-#define CHECK_PCI_FIELD(ours, theirs)                                              \
-  static_assert(offsetof(nvml::PciInfo, ours) == offsetof(nvmlPciInfo_t, theirs)); \
-  static_assert(                                                                   \
-      std::is_same_v<decltype(nvml::PciInfo::ours), Ours<decltype(nvmlPciInfo_t::theirs)>>)
+#define CHECK_FIELD(Type, ours, Theirs, theirs)                    \
+  static_assert(sizeof(Type) == sizeof(Theirs));                   \
+  static_assert(offsetof(Type, ours) == offsetof(Theirs, theirs)); \
+  static_assert(std::is_same_v<decltype(Type::ours), Ours<decltype(Theirs::theirs)>>)
 
-static_assert(sizeof(nvml::PciInfo) == sizeof(nvmlPciInfo_t));
-CHECK_PCI_FIELD(legacy_id, busIdLegacy);
-CHECK_PCI_FIELD(domain, domain);
-CHECK_PCI_FIELD(bus, bus);
-CHECK_PCI_FIELD(device, device);
-CHECK_PCI_FIELD(device_id, pciDeviceId);
-CHECK_PCI_FIELD(subsystem_id, pciSubSystemId);
-CHECK_PCI_FIELD(id, busId);
+CHECK_FIELD(nvml::PciInfo, legacy_id, nvmlPciInfo_t, busIdLegacy);
+CHECK_FIELD(nvml::PciInfo, domain, nvmlPciInfo_t, domain);
+CHECK_FIELD(nvml::PciInfo, bus, nvmlPciInfo_t, bus);
+CHECK_FIELD(nvml::PciInfo, device, nvmlPciInfo_t, device);
+CHECK_FIELD(nvml::PciInfo, device_id, nvmlPciInfo_t, pciDeviceId);
+CHECK_FIELD(nvml::PciInfo, subsystem_id, nvmlPciInfo_t, pciSubSystemId);
+CHECK_FIELD(nvml::PciInfo, id, nvmlPciInfo_t, busId);
 
 CHECK_FUNCTION(nvml::kInit, nvmlInit_v2);
 CHECK_FUNCTION(nvml::kErrorString, nvmlErrorString);
@@ -79,6 +78,62 @@ CHECK_FUNCTION(nvml::kGetName, nvmlDeviceGetName);
 CHECK_FUNCTION(nvml::kGetMigMode, nvmlDeviceGetMigMode);
 CHECK_FUNCTION(nvml::kGetMigSlots, nvmlDeviceGetMaxMigDeviceCount);
 CHECK_FUNCTION(nvml::kGetMigDevice, nvmlDeviceGetMigDeviceHandleByIndex);
+
+#endif
+
+// The newest of the names that GPU health uses.
+#ifdef NVML_FI_DEV_GET_GPU_RECOVERY_ACTION
+
+template <>
+struct Retyped<nvmlEventSet_t> : std::type_identity<nvml::EventSet> {};
+template <>
+struct Retyped<nvmlMemory_t> : std::type_identity<nvml::Memory> {};
+template <>
+struct Retyped<nvmlProcessInfo_t> : std::type_identity<nvml::Process> {};
+template <>
+struct Retyped<nvmlEventData_t> : std::type_identity<nvml::Event> {};
+template <>
+struct Retyped<nvmlFieldValue_t> : std::type_identity<nvml::Field> {};
+
+static_assert(nvml::kGpuIsLost == NVML_ERROR_GPU_IS_LOST);
+static_assert(nvml::kUnknownError == NVML_ERROR_UNKNOWN);
+static_assert(nvml::kResetRequired == NVML_ERROR_RESET_REQUIRED);
+static_assert(nvml::kXidEvents == nvmlEventTypeXidCriticalError);
+static_assert(nvml::kUncorrected == NVML_MEMORY_ERROR_TYPE_UNCORRECTED);
+static_assert(nvml::kSinceDriverLoaded == NVML_VOLATILE_ECC);
+static_assert(nvml::kRecoveryActionField == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION);
+static_assert(nvml::kResetGpu == NVML_GPU_RECOVERY_ACTION_GPU_RESET);
+static_assert(nvml::kRebootNode == NVML_GPU_RECOVERY_ACTION_NODE_REBOOT);
+static_assert(nvml::kDrainAndReset == NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET);
+static_assert(nvml::kNotAvailable == static_cast<nvml::Count>(NVML_VALUE_NOT_AVAILABLE));
+static_assert(nvml::kHardwareSlowdown == nvmlClocksThrottleReasonHwSlowdown);
+static_assert(nvml::kSoftwareThermal == nvmlClocksEventReasonSwThermalSlowdown);
+static_assert(nvml::kHardwareThermal == nvmlClocksThrottleReasonHwThermalSlowdown);
+static_assert(nvml::kPowerBrake == nvmlClocksThrottleReasonHwPowerBrakeSlowdown);
+
+CHECK_FIELD(nvml::Memory, total, nvmlMemory_t, total);
+CHECK_FIELD(nvml::Memory, used, nvmlMemory_t, used);
+CHECK_FIELD(nvml::Process, pid, nvmlProcessInfo_t, pid);
+CHECK_FIELD(nvml::Process, memory, nvmlProcessInfo_t, usedGpuMemory);
+CHECK_FIELD(nvml::Event, device, nvmlEventData_t, device);
+CHECK_FIELD(nvml::Event, type, nvmlEventData_t, eventType);
+CHECK_FIELD(nvml::Event, data, nvmlEventData_t, eventData);
+CHECK_FIELD(nvml::Field, id, nvmlFieldValue_t, fieldId);
+CHECK_FIELD(nvml::Field, status, nvmlFieldValue_t, nvmlReturn);
+static_assert(offsetof(nvml::Field, value) == offsetof(nvmlFieldValue_t, value));
+
+CHECK_FUNCTION(nvml::kGetDriverVersion, nvmlSystemGetDriverVersion);
+CHECK_FUNCTION(nvml::kGetDeviceByUuid, nvmlDeviceGetHandleByUUID);
+CHECK_FUNCTION(nvml::kGetMemory, nvmlDeviceGetMemoryInfo);
+CHECK_FUNCTION(nvml::kGetProcesses, nvmlDeviceGetComputeRunningProcesses_v3);
+CHECK_FUNCTION(nvml::kGetEccErrors, nvmlDeviceGetTotalEccErrors);
+CHECK_FUNCTION(nvml::kGetRemappedRows, nvmlDeviceGetRemappedRows);
+CHECK_FUNCTION(nvml::kGetFields, nvmlDeviceGetFieldValues);
+CHECK_FUNCTION(nvml::kGetClockReasons, nvmlDeviceGetCurrentClocksEventReasons);
+CHECK_FUNCTION(nvml::kGetOldClockReasons, nvmlDeviceGetCurrentClocksThrottleReasons);
+CHECK_FUNCTION(nvml::kMakeEventSet, nvmlEventSetCreate);
+CHECK_FUNCTION(nvml::kRegisterEvents, nvmlDeviceRegisterEvents);
+CHECK_FUNCTION(nvml::kWaitForEvent, nvmlEventSetWait_v2);
 
 #endif
 

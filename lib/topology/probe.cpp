@@ -16,6 +16,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "os/files.hpp"
+#include "os/spawn.hpp"
 
 namespace launch::topology {
 namespace {
@@ -83,7 +84,7 @@ ProbeResult probe(const std::function<std::string()>& question, Duration limit) 
   os::Pipe pipe = os::make_pipe();
   const pid_t parent = ::getpid();
   const pid_t pid = ::fork();
-  if (pid < 0) throw system_failure("start a process to look at this machine");
+  if (pid < 0) throw os::cannot_fork(errno);
   if (pid == 0) reply(question, pipe.write.get(), parent);
   const Prober prober(pid);
   pipe.write.reset();

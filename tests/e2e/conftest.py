@@ -3,6 +3,7 @@ import signal
 
 import pytest
 from harness import Launcher, require
+from machines import drivers
 
 
 def pytest_configure():
@@ -20,6 +21,14 @@ def launch(tmp_path_factory):
     yield launcher
     left = launcher.close()
     assert not left, f"processes outlived the test: {left}"
+
+
+@pytest.fixture(params=["as it is", "with a driver"])
+def either_machine(request, launch):
+    """Runs a test again as on a GPU machine, where every launch asks the driver and watches."""
+    if request.param == "with a driver":
+        env = drivers(launch, (1, "H100", 0), (2, "H100", 0))
+        launch.env.update({name: value for name, value in env.items() if value is not None})
 
 
 @pytest.fixture

@@ -35,7 +35,9 @@ def require(condition, reason):
 def wait_until(condition, what="the condition"):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert time.monotonic() < deadline, (
+            f"gave up waiting for {what() if callable(what) else what}"
+        )
         time.sleep(0.005)
     return value
 
@@ -101,7 +103,7 @@ class Job:
             assert found or not ended, f"ended without {text!r}:\n{self.out}\n{self.err}"
             return found
 
-        wait_until(seen, repr(text))
+        wait_until(seen, lambda: f"{text!r} in:\n{self.out[-4000:]}\n{self.err[-4000:]}")
         return self
 
     def signal(self, number):

@@ -40,13 +40,15 @@ def topology(synthetic, *lstopo_options):
     return xml.fromstring(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
-def add_device(root, package, bus, kind="0302 [10de:2330]", device_uuid=None):
-    """Hangs a PCI device, by default an NVIDIA GPU, on a socket."""
+def add_device(root, package, bus, kind="0302 [10de:2330]", device_uuid=None, entries=()):
+    """Hangs a PCI device, by default an NVIDIA GPU, on a socket, with drivers' `entries`."""
     parent = root.findall(".//object[@type='Package']")[package]
     bridge = {"bridge_type": "0-1", "depth": "0", "bridge_pci": f"0000:[{bus:02x}-{bus:02x}]"}
     parent = xml.SubElement(parent, "object", type="Bridge", **bridge)
     pci = {"pci_busid": f"0000:{bus:02x}:00.0", "pci_type": f"{kind} [0000:0000] a1"}
     parent = xml.SubElement(parent, "object", type="PCIDev", **pci)
+    for name in entries:
+        xml.SubElement(parent, "object", type="OSDev", name=name, osdev_type="1")
     if device_uuid:
         parent = xml.SubElement(parent, "object", type="OSDev", name=f"nvml{bus}", osdev_type="1")
         xml.SubElement(parent, "info", name="NVIDIAUUID", value=device_uuid)
@@ -68,6 +70,7 @@ def drivers(launch, *gpus, **variables):
         "LD_LIBRARY_PATH": DRIVERS,
         "STAND_IN_GPUS": "\n".join(lines),
         "STAND_IN_LOG": launch.folder / "driver.log",
+        "STAND_IN_HEALTH": launch.folder / "health",
         **variables,
     }
 

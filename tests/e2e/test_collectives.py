@@ -151,7 +151,8 @@ LOOK_AROUND = """
     while sys.argv[1] == "auto" and "launch-inspect\\n" not in named():
         time.sleep(0.01)
     print("launch-inspect\\n" in named())
-    print(sorted(set(sys.modules) - {"faulthandler"}), [type(f).__name__ for f in sys.meta_path])
+    finders = [type(f).__name__ for f in sys.meta_path if type(f).__name__ != "_AwaitJax"]
+    print(sorted(set(sys.modules) - {"faulthandler"}), finders)
     print([os.readlink(p) for p in pathlib.Path("/proc/self/fd").iterdir() if p.is_socket()])
 """
 

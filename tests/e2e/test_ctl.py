@@ -157,3 +157,15 @@ def test_two_nodes_and_one_that_does_not_answer(launch):
 def test_a_slip_gets_the_nearest_command(launch):
     assert "did you mean status?" in ctl(launch, "stauts", status=2).err
     assert "stacks" in ctl(launch, "--help").out
+
+
+def test_a_signal_for_a_checkpoint_passes_a_wrapper_by(launch):
+    launch.write("""
+        import signal, sys, time
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+        print("ready")
+        time.sleep(1000)
+    """)
+    job = launch.start("sh", "-c", '"$PYTHON_EXEC" -u job.py && echo saved').wait_for("ready")
+    launch.run("ctl", "signal", "USR1", job.pid)
+    assert "saved" in job.wait(0).out

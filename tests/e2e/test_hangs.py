@@ -124,6 +124,26 @@ def test_heartbeats_are_judged_rank_by_rank_whatever_is_printed(launch):
     assert f"launch: rank 1 on {HOST} hangs: no heartbeat for 1s" in job.err
 
 
+def test_ranks_may_wait_for_one_that_still_sends_heartbeats(launch):
+    script = launch.write("""
+        import os, pathlib, time
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        beat = pathlib.Path(os.environ["LAUNCH_HEARTBEAT"]).touch
+        dist.barrier()
+        beat()
+        while dist.get_rank() == 0 and not os.path.exists("evaluated"):
+            beat()
+            time.sleep(0.05)
+        dist.barrier()
+        os._exit(0)
+    """)
+    job = launch.start("-n", 2, "--hang-timeout", 3, "--startup-timeout", "1h", script)
+    job.wait_for("the others wait for rank 0, which still sends heartbeats")
+    (launch.folder / "evaluated").touch()
+    job.wait(0)
+
+
 def test_start_up_has_its_own_allowance(launch):
     ranks = 'echo importing; sleep 1; touch "$LAUNCH_HEARTBEAT"; touch beaten; sleep 1000'
     job = launch.run(

@@ -35,6 +35,13 @@ def assert_installed(launch, prefix):
     )
 
 
+def test_the_gpu_tests_run_against_a_built_program_and_end_with_a_table(launch):
+    command = [ROOT / "scripts" / "test", "--gpu", "-k", "discovery"]
+    env = {"LAUNCH_TEST_GPU": "stand-in", "LAUNCH_TEST_BINARY": LAUNCH}
+    job = launch.start_command(*command, env=env).wait(0)
+    assert "for a bug report" in job.out and "discovery agrees with nvidia smi" in job.out
+
+
 def test_the_wheel_trains_the_example_outside_the_checkout(launch):
     wheel = package("*-py3-none-manylinux*.whl")
     venv = launch.folder / "venv é"

@@ -9,6 +9,8 @@ from cgroups import cgroup, entering
 from harness import require
 from machines import BUILD, CPUS, column, forbidding, plan, with_mounts
 
+pytestmark = pytest.mark.usefixtures("either_machine")
+
 SHOW = """
     import json, os
     print(json.dumps({"cpus": sorted(os.sched_getaffinity(0)), **os.environ}))

@@ -9,13 +9,15 @@ from machines import CPUS, NO_GPU_LISTS, column, driver_calls, drivers, plan, uu
 # NVML lists them in neither PCI order nor CUDA's, in which the H100 is first.
 MIXED = [(0x83, "A100", 0), (0x81, "A100", 0), (0x82, "H100", 0)]
 EIGHT = [(0x88 - index, "H100", 0) for index in range(8)]
+# So that only the plan starts a driver.
+UNWATCHED = ["--gpu-health", "none"]
 SHOW = "echo $RANK $LOCAL_RANK ${LAUNCH_DEVICE-none} ${CUDA_VISIBLE_DEVICES-all}"
 
 
 def seen(launch, env, *args):
     """For each rank: LOCAL_RANK, LAUNCH_DEVICE and CUDA_VISIBLE_DEVICES."""
-    job = launch.run(*args, launch.write(f"#!/bin/sh\n{SHOW}\n", "show"), env=env)
-    assert job.err == ""
+    job = launch.run(*UNWATCHED, *args, launch.write(f"#!/bin/sh\n{SHOW}\n", "show"), env=env)
+    assert all("ranks share" in line for line in job.err.splitlines())
     return [line.split(" ", 1)[1] for line in sorted(job.out.splitlines())]
 
 
@@ -42,7 +44,7 @@ def test_the_launcher_itself_loads_no_driver(launch):
     script = launch.write("#!/bin/sh\necho $PPID; cat /proc/$PPID/maps\n", "show")
     job = launch.run("--gpus", 0, script, env=drivers(launch, *MIXED))
     calls = driver_calls(launch)
-    assert [function for _, function in calls] == ["nvmlInit_v2", "cuInit"]
+    assert {function for _, function in calls} == {"nvmlInit_v2", "cuInit"}
     assert not {job.pid, int(job.out.split()[0])} & {pid for pid, _ in calls}
     assert "libc" in job.out and "libcuda" not in job.out and "libnvidia" not in job.out
 
@@ -67,17 +69,17 @@ def test_a_script_that_starts_a_worker_for_each_gpu_starts_8_and_not_64(launch):
         "#!/bin/sh\nIFS=,; for gpu in $CUDA_VISIBLE_DEVICES; do echo $gpu & done; wait\n", "fan"
     )
     job = launch.run("--nproc", "gpu", "--gpus-per-rank", 1, script, env=drivers(launch, *EIGHT))
-    assert sorted(job.out.split()) == [uuid(bus) for bus in range(0x81, 0x89)]
+    assert sorted(job.out.split()) == list("01234567")
 
 
-def test_positions_follow_cudas_order_and_ranks_get_uuids(launch):
+def test_positions_follow_cudas_order_and_are_uuids_where_that_is_not_the_buses(launch):
     def order(**variables):
         env = drivers(launch, *MIXED, (0x80, "H100", -1), **variables)
         return column(plan(launch, "--nproc", "gpu", "--gpus-per-rank", 1, env=env), "gpus")
 
     assert order() == [[uuid(0x82)], [uuid(0x81)], [uuid(0x83)]]
     assert started(launch) == ["nvmlInit_v2", "cuInit"]
-    assert order(CUDA_DEVICE_ORDER="PCI_BUS_ID") == [[uuid(0x81)], [uuid(0x82)], [uuid(0x83)]]
+    assert order(CUDA_DEVICE_ORDER="PCI_BUS_ID") == [["0"], ["1"], ["2"]]
     assert started(launch) == ["nvmlInit_v2"]
     env = drivers(launch, *MIXED, CUDA_VISIBLE_DEVICES="2,0")
     assert seen(launch, env, "--gpus", uuid(0x82)[:12]) == ["0 0 0"]
@@ -95,7 +97,7 @@ def test_real_ranks_are_bound_near_their_gpu(launch, model, calls, order):
     script = launch.write("import os; print(os.environ['RANK'], *os.sched_getaffinity(0))")
     prefix = ["taskset", "-c", f"{two[0]},{two[1]}", *with_mounts(mounts)]
     expected = [f"{rank} {two[position]}" for rank, position in enumerate(order)]
-    job = launch.run("--nproc", 2, script, env=env, prefix=prefix)
+    job = launch.run(*UNWATCHED, "--nproc", 2, script, env=env, prefix=prefix)
     assert sorted(job.out.splitlines()) == expected
     assert len(started(launch)) == calls
     job = launch.run("--nproc", 2, "--numa-binding", "exclusive", script, env=env, prefix=prefix)
@@ -110,10 +112,17 @@ def test_mig_instances(launch):
     assert "--gpus-per-rank 1" in launch.run("--nproc", 2, "/bin/true", env=env).err
 
 
-def test_cuda_is_asked_where_nvml_fails(launch):
-    env = drivers(launch, *MIXED, STAND_IN_FAULT="nvmlInit_v2 18")
+@pytest.mark.parametrize("status", [18, 9])
+def test_cuda_is_asked_where_nvml_fails_or_is_absent(launch, status):
+    env = drivers(launch, *MIXED, STAND_IN_FAULT=f"nvmlInit_v2 {status}")
     assert seen(launch, env, "--gpus", "0") == [f"0 0 {uuid(0x82)}"]
-    assert seen(launch, env) == ["0 none all"]
+    assert seen(launch, env) == ["0 0 all"]
+
+
+def test_gpu_ranks_that_share_one_cpu_are_told_how_to_get_more(launch):
+    env = drivers(launch, *EIGHT, SLURM_JOB_ID=7)
+    job = launch.run("--nproc", "gpu", "/bin/true", env=env, prefix=["taskset", "-c", CPUS[0]])
+    assert "8 ranks share 1 CPU" in job.err and "--cpus-per-task" in job.err
 
 
 def test_a_library_without_a_driver_means_no_gpus(launch):

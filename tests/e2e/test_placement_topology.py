@@ -42,15 +42,15 @@ def test_the_table_for_two_sockets_with_smt_and_8_gpus(launch):
 
 
 def test_json_holds_the_same_plan_and_the_variables(launch):
-    args = ["--topology", eight_gpus(launch), "--nproc", "auto", "--gpus", "7,1"]
+    args = ["--topology", eight_gpus(launch), "--nproc", "auto", "--gpus", f"7,{uuid(1)}"]
     planned = plan(launch, *args, "--gpus-per-rank", 1)
     assert planned["version"] == 1
     assert column(planned, "rank") == column(planned, "local_rank") == [0, 1]
-    assert column(planned, "gpus") == [[uuid(7)], [uuid(1)]]
+    assert column(planned, "gpus") == [["7"], ["1"]]
     first = planned["ranks"][0]
     assert first["cpus"] == [*range(16, 32), *range(48, 64)]
     assert (first["threads"], first["argv"]) == (16, ["/bin/true"])
-    assert first["env"]["CUDA_VISIBLE_DEVICES"] == uuid(7)
+    assert first["env"]["CUDA_VISIBLE_DEVICES"] == "7"
     assert first["env"]["OMP_NUM_THREADS"] == "16"
 
 
@@ -83,6 +83,42 @@ def test_amd_gpus_in_a_file(launch):
     args = ["--topology", save(launch, root), "--nproc", "gpu"]
     assert column(plan(launch, *args), "cpus") == [[2, 3], [0, 1]]
     assert column(plan(launch, *args, env={"ROCR_VISIBLE_DEVICES": "1"}), "gpus") == [["1"]]
+
+
+def test_amd_partitions_count_and_follow_rocms_order(launch):
+    root = topology("pack:2 [numa] core:2 pu:1")
+    add_device(root, 0, 5, kind="1200 [1002:74a0]", entries=["rsmi2", "rsmi3"])
+    add_device(root, 1, 6, kind="1200 [1002:74a0]", entries=["card1", "rsmi0", "rsmi1"])
+    planned = plan(launch, "--topology", save(launch, root), "--nproc", "gpu")
+    assert column(planned, "cpus") == [[2], [3], [0], [1]]
+
+
+@pytest.mark.parametrize(("entries", "gpus"), [(["card0"], []), (["card0", "renderD128"], ["0"])])
+def test_a_console_chip_is_no_gpu(launch, entries, gpus):
+    root = topology("pack:1 core:2 pu:1")
+    add_device(root, 0, 1, kind="0300 [1002:515e]", entries=entries)
+    assert column(plan(launch, "--topology", save(launch, root)), "gpus") == [gpus]
+
+
+def test_intel_gpus_in_a_file(launch):
+    root = topology("pack:2 [numa] core:4 pu:1")
+    add_device(root, 0, 5, kind="0380 [8086:0bd6]", entries=["ze0", "ze1"])
+    add_device(root, 1, 6, kind="0380 [8086:0bd6]", entries=["ze2", "ze3"])
+    args = ["--topology", save(launch, root), "--nproc"]
+    assert len(plan(launch, *args, "xpu")["ranks"]) == 4
+    assert len(plan(launch, *args, "auto", env={"ZE_AFFINITY_MASK": "0,2"})["ranks"]) == 2
+    job = launch.run("--dry-run", *args, "gpu", "true", env=NO_GPU_LISTS, status=2)
+    assert "--nproc xpu" in job.err
+
+
+def test_a_file_in_the_form_of_hwloc_3(launch):
+    file = eight_gpus(launch)
+    expected = plan(launch, "--topology", file, "--nproc", "gpu")
+    text = file.read_text().replace('<topology version="2.0">', '<topology version="3.0">')
+    text = re.sub(r'gp_index="(\d+)"', r'\g<0> id="obj\1"', text)
+    text = text.replace('osdev_type="1"', 'osdev_type="12"')
+    file.write_text(text.replace("</topology>", '<info name="Backend" value="Linux"/></topology>'))
+    assert plan(launch, "--topology", file, "--nproc", "gpu") == expected
 
 
 def test_this_machines_own_file_gives_the_plan_that_it_gets(launch):

@@ -107,3 +107,15 @@ def test_a_scheduler_has_no_say_unless_a_keyword_is_about_nodes(launch):
     job = run(launch, "def world(i): return os.environ['WORLD_SIZE']", main, env=env)
     assert job.out == "['2', '2']\n"
     assert job.err.startswith("now with a keyword") and "srun" in job.err
+
+
+def test_each_sidecar_of_a_list_is_started(launch):
+    top = """
+        def work(i):
+            import time
+            while not (os.path.exists("first") and os.path.exists("second")):
+                time.sleep(0.01)
+            return "both"
+    """
+    main = 'print(ranklaunch.spawn(work, sidecar=["touch first", "touch second"]))'
+    assert "['both']" in run(launch, top, main).out

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import multinode
 import pytest
+from casting import SERVER, TRAINER, Cast, actors
+from frameworks import JAX_JOB, framework_variables
 from harness import EXAMPLE, LAUNCH, ROOT, require, wait_until
 from multinode import column, ranks
 from rigs import hosts as hosts_rig
@@ -64,6 +66,22 @@ def test_a_step_needs_no_flags(slurm, nodes):
     assert job.err == ""
 
 
+def test_jax_gives_each_rank_of_a_node_its_own_process_id(slurm, launch):
+    launch.write(JAX_JOB)
+    job = slurm("srun -N2 launch --nproc 2 job.py", env=framework_variables(launch.env["PATH"]))
+    assert job.wait(0).out.count("jax gathered [0, 1, 2, 3]") == 4
+
+
+def test_roles_run_in_a_step_and_scancel_stops_them_all(slurm, launch, rig):
+    cast = Cast(launch)
+    config = cast.write(server={**SERVER, "nodes": 1}, trainer={**TRAINER, "nproc": 2})
+    job = slurm("srun -N2 launch", *config)
+    assert {rank["WORLD_SIZE"] for rank in actors(job, "trainer", 4)} == {"4"}
+    rig.ask("scancel", "--signal=TERM", "--partition=all")
+    assert "launch: stopped by SIGTERM" in job.wait(143).err
+    assert cast.order.count("stop trainer") == 4
+
+
 @pytest.mark.parametrize(
     "layout, hosts, local_ranks, local_sizes",
     [
@@ -108,9 +126,14 @@ def test_each_rank_gets_a_gpu_of_its_own(slurm, nodes, line):
     nodes.finish(job)
 
 
+def besides_crowding(text):
+    """The rig's nodes may have fewer CPUs than these jobs have ranks."""
+    return re.sub("launch: 3 ranks share .*\n", "", text)
+
+
 def test_several_ranks_in_each_task_are_separate_jobs_with_a_warning(slurm):
     job = slurm("srun -N1 -n2 launch --nproc 3 printenv WORLD_SIZE").wait(0)
-    assert job.out == "3\n" * 6 and job.err.count("\n") == 1
+    assert job.out == "3\n" * 6 and besides_crowding(job.err).count("\n") == 1
     assert "`srun --ntasks-per-node 1 launch --nproc 3 ...` or `srun -n 2 launch ...`" in job.err
 
 
@@ -128,7 +151,7 @@ def test_a_wrapper_may_start_one_launcher_a_node(slurm, nodes, meet):
     assert column(world, "GROUP_RANK") == "0 0 0 1 1 1"
     assert {(r["MASTER_PORT"], r["TORCHELASTIC_RUN_ID"]) for r in world} == {("29500", "none")}
     nodes.finish(job)
-    assert job.err == ""
+    assert besides_crowding(job.err) == ""
 
 
 def test_a_launcher_that_waits_for_tasks_which_start_none_names_the_way_out(slurm):
@@ -158,8 +181,8 @@ def test_a_batch_script_that_a_step_submits_ignores_that_step(slurm, launch):
     launch.write("#!/bin/sh\nlaunch --nproc_per_node 3 printenv WORLD_SIZE", "next")
     slurm("srun -N2 sh -c", '[ "$SLURM_PROCID" = 0 ] || sbatch -N2 -o out next').wait(0)
     out = launch.folder / "out"
-    wait_until(lambda: out.exists() and out.read_text().count("\n") >= 3)
-    assert out.read_text() == "3\n3\n3\n"
+    wait_until(lambda: out.exists() and besides_crowding(out.read_text()).count("\n") >= 3)
+    assert besides_crowding(out.read_text()) == "3\n3\n3\n"
 
 
 def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes):
@@ -168,8 +191,8 @@ def test_standalone_tasks_and_a_batch_script_are_jobs_of_their_own(slurm, nodes)
     assert column(ranks(job), "WORLD_SIZE") == "2 2 2 2 2 2"
     slurm("sbatch -N2 -o out --wrap", "launch -n 3 --no-python printenv WORLD_SIZE").wait(0)
     out = nodes.folder / "out"
-    assert wait_until(lambda: out.exists() and out.read_text().count("\n") == 3)
-    assert out.read_text() == "3\n3\n3\n"
+    wait_until(lambda: out.exists() and besides_crowding(out.read_text()).count("\n") >= 3)
+    assert besides_crowding(out.read_text()) == "3\n3\n3\n"
 
 
 @pytest.mark.parametrize("run_id", ["", "--rdzv-id mine"])

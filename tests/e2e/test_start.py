@@ -14,6 +14,8 @@ from harness import LAUNCH, free_port
 
 from scripts import rank_script
 
+pytestmark = pytest.mark.usefixtures("either_machine")
+
 
 def test_a_good_run_is_silent_and_leaves_nothing(launch):
     job = launch.run("-n", 8, "true")

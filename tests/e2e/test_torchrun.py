@@ -72,7 +72,8 @@ def test_environments_and_arguments_differ_only_where_the_manual_says(launch, bo
         assert ours["argv"][:4] == [str(rank), f"a{rank}", "$x", "${rank}"]
         differing = {name for name, _ in ours["env"].items() ^ theirs["env"].items()}
         threads = {name for name in differing if name.endswith("_NUM_THREADS")}
-        assert differing - threads - {"LAUNCH_DEVICE"} == {"TORCHELASTIC_ERROR_FILE"}
+        added = {"LAUNCH_DEVICE", "LAUNCH_KEEP", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"}
+        assert differing - threads - added == {"TORCHELASTIC_ERROR_FILE"}
         manual = (EXAMPLE.parents[1] / "torchrun.md").read_text()
         assert all(name in manual for name in differing)
 

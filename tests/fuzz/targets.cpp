@@ -1,24 +1,31 @@
 #include "targets.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <stdexcept>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "cli/host_file.hpp"
 #include "cli/hostlist.hpp"
 #include "cli/parse.hpp"
 #include "cluster/protocol/messages.hpp"
 #include "ctl/messages.hpp"
+#include "hang/inspector.hpp"
 #include "hang/stack_text.hpp"
 #include "history/render.hpp"
+#include "keep/files.hpp"
 #include "net/address.hpp"
 #include "output/line_mixer.hpp"
 #include "plan/gpus.hpp"
+#include "roles/tasks.hpp"
 #include "rpc/frame.hpp"
 #include "rpc/handshake.hpp"
 #include "rpc/wire.hpp"
 #include "store/table.hpp"
+#include "supervise/collectives.hpp"
 #include "supervise/evidence.hpp"
 #include "topology/sysfs.hpp"
 
@@ -41,13 +48,57 @@ void argv(std::string_view input) {
       args.push_back(word);
     }
   }
-  const auto parsed = cli::parse(args, env, [](const std::string&, std::size_t) { return "{}"; });
-  promise(parsed.text || !parsed.spec.program.name.empty());
+  const auto parsed =
+      cli::parse(args, env, [](const char*, const std::string&, std::size_t) { return "{}"; });
+  promise(parsed.text || parsed.spec.doctor || !parsed.spec.program.name.empty());
 }
 
 void config(std::string_view input) {
   cli::parse({"--config", "j", "t.py"}, {},
-             [&](const std::string&, std::size_t) { return std::string(input); });
+             [&](const char*, const std::string&, std::size_t) { return std::string(input); });
+}
+
+// A job file without a command of its own, down to the job that each part would run.
+void roles(std::string_view input) {
+  const auto read = [&](const char*, const std::string&, std::size_t) {
+    return std::string(input);
+  };
+  const job::JobSpec job = cli::parse({"--config", "j"}, {}, read).spec;
+  if (job.rendezvous.max_nodes > 64) return;
+  const roles::Parts parts = roles::parts_of(job);
+  const Environment env{{"CUDA_VISIBLE_DEVICES", "0,1,2,3"}};
+  const roles::Layout layout{job, env, parts, std::vector<roles::Place>(parts.size(), {"h", 1, 2})};
+  const topology::Machine machine{.cores = {{{0}}, {{1}}, {{2}}, {{3}}}};
+  std::set<int> taken;
+  for (const auto& [part, share] : roles::divide(machine, job, env, parts, 0)) {
+    for (const int cpu : share.cpus) promise(taken.insert(cpu).second);
+    promise(roles::task_of(layout, part, share).spec.roles.empty());
+  }
+}
+
+void host_file(std::string_view input) {
+  for (const auto& host : cli::read_host_file(input, "hosts"))
+    promise(!host.name.starts_with('-') && quote_words({host.name}) == host.name);
+}
+
+// One rank's answer on each line.
+void collectives(std::string_view input) {
+  std::vector<std::vector<supervise::GroupCalls>> answers;
+  for (const auto& line : split(input, '\n')) answers.push_back(hang::parse_calls(line));
+  std::vector<supervise::RankCalls> ranks;
+  for (const auto& groups : answers) ranks.push_back({static_cast<int>(ranks.size()), groups});
+  if (const auto found = supervise::match_collectives(ranks)) promise(!found->words.empty());
+}
+
+// The name of a folder under --keep-dir, a newline, and a file in it.
+void kept(std::string_view input) {
+  const auto newline = std::min(input.find('\n'), input.size());
+  const auto version = keep::parse_folder_name(input.substr(0, newline));
+  if (!version) return;
+  const os::Fd file = os::make_memory_file("kept");
+  os::write_all(file.get(), input.substr(std::min(newline + 1, input.size())));
+  ::lseek(file.get(), 0, SEEK_SET);
+  promise(keep::read_piece(file, {.version = *version}).size < input.size());
 }
 
 // Clients take turns, a request each, so that they wake and cancel one another.
@@ -155,10 +206,20 @@ void record(std::string_view input) {
 }  // namespace
 
 const std::map<std::string, Target>& targets() {
-  static const std::map<std::string, Target> all{
-      {"argv", argv},         {"config", config}, {"store", store},     {"frames", frames},
-      {"messages", messages}, {"hosts", hosts},   {"devices", devices}, {"lines", lines},
-      {"evidence", evidence}, {"record", record}};
+  static const std::map<std::string, Target> all{{"argv", argv},
+                                                 {"config", config},
+                                                 {"store", store},
+                                                 {"frames", frames},
+                                                 {"messages", messages},
+                                                 {"hosts", hosts},
+                                                 {"devices", devices},
+                                                 {"lines", lines},
+                                                 {"evidence", evidence},
+                                                 {"record", record},
+                                                 {"roles", roles},
+                                                 {"host_file", host_file},
+                                                 {"collectives", collectives},
+                                                 {"kept", kept}};
   return all;
 }
 

@@ -10,9 +10,6 @@
 namespace launch::cluster {
 namespace {
 
-constexpr Duration kReportEvery = 5s;
-constexpr Duration kRepeatReportEvery = 60s;
-
 std::vector<PayloadInfo> lacking(const Node& node, const std::vector<PayloadInfo>& offered) {
   std::vector<PayloadInfo> missing = offered;
   std::erase_if(missing, [&](const PayloadInfo& payload) {

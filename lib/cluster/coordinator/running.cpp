@@ -87,7 +87,7 @@ void Coordinator::interrupt(supervise::Interruption interruption) {
 
 void Coordinator::stop_ranks_for(const supervise::Interruption& why) {
   // To the other ranks, those of a launcher that was killed are peers that died.
-  if (why.exit_code == exit_status::of_signal(SIGKILL)) return raise(Alarm::kFailure);
+  if (supervise::is_abandonment(why)) return raise(Alarm::kFailure);
   if (!stop_at_) stop_at_ = now_ + (why.cause == Cause::kSignal ? settings_.signal_skew : 0s);
 }
 

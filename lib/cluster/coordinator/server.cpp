@@ -11,7 +11,6 @@
 namespace launch::cluster {
 namespace {
 
-constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
 constexpr std::size_t kMaxStrangerMessage = 64 << 10;
 
 std::string host_of(const std::optional<net::Address>& address) {
@@ -30,12 +29,12 @@ CoordinatorServer::CoordinatorServer(os::Loop& loop, rpc::Pool& pool, const Sett
       stranger_limit_(os::stranger_limit() + settings.max_nodes),
       tick_timer_(loop),
       stranger_timer_(loop) {
-  service_.handle(method::kTell, kOnLoop, [this](const auto& request) { receive(request); });
-  service_.handle(method::kAsk, kOnLoop, [this](const auto& request) { ask(request); });
-  service_.handle(method::kWhoHosts, kOnLoop,
+  service_.handle(method::kTell, rpc::kOnLoop, [this](const auto& request) { receive(request); });
+  service_.handle(method::kAsk, rpc::kOnLoop, [this](const auto& request) { ask(request); });
+  service_.handle(method::kWhoHosts, rpc::kOnLoop,
                   [own](const auto& request) { request.reply(rpc::pack(Host{own.host, own.id})); });
   for (const char* name : {payload::kReadMethod, payload::kDigestMethod}) {
-    service_.handle(name, kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
+    service_.handle(name, rpc::kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
   }
   follow_up();
 }

@@ -2,29 +2,7 @@
 
 #include "cluster/protocol/messages.hpp"
 #include "rpc/cbor.hpp"
-#include "supervise/calls_json.hpp"
-
-namespace launch::supervise {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Whereabouts, place, waits_for_peers, groups)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Collective, group, number, operation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Complaint, message, time, about_peer, vague, error_file,
-                                   ambiguous, later_words, timed_out_in)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, rank, local_rank, pid, host, status, signal,
-                                   told_to_stop, killed_by_us, started_at, ended_at, peak_memory,
-                                   complaint, expired_timer, out_of_memory, last_lines, log_folder,
-                                   wanted_input, whereabouts, fell_with_others)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, cause, exit_code, message, detail, rank, host,
-                                   time, certain, collective, silence)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KilledProcess, pid, name, host, signal)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeResult, attempt, ranks, interruptions, killed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RootCause, rank, host, reason, message, headline, detail,
-                                   certain, collective, remark, silence)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, restarts, quick_failures)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, attempt, restart, delay, exit_code, ledger, root_cause,
-                                   ranks, killed)
-
-}  // namespace launch::supervise
+#include "supervise/outcome_json.hpp"
 
 namespace launch::cluster {
 

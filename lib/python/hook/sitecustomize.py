@@ -1,4 +1,4 @@
-"""Lets launch ask a rank where it is, then steps aside for the user's own sitecustomize.
+"""Lets launch ask a rank where it is, hold one back, or tell JAX of the job. Then the user's runs.
 
 launch puts this file's folder first on PYTHONPATH. It runs in every rank, so it imports only what
 the interpreter has already loaded or has built in.
@@ -36,10 +36,30 @@ def _answer_in_a_file() -> None:
     faulthandler.register(number, file=fd, all_threads=False)
 
 
+def _load(name: str, folder: str = os.path.dirname(__file__)) -> dict:  # type: ignore[type-arg]
+    """Runs a file beside this one, which no import would find, and returns its names."""
+    path = f"{folder}/{name}.py"
+    names = {"__name__": name, "__file__": path}
+    with open(path, "rb") as source:
+        exec(compile(source.read(), path, "exec"), names)
+    return names
+
+
+class _AwaitJax:
+    """A finder that finds nothing. It acts as JAX loads the first of its own cluster detectors."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if not name.startswith("jax._src.clusters."):
+            return
+        base = getattr(sys.modules.get("jax._src.clusters.cluster"), "ClusterEnv", None)
+        if base is not None:
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+            _load("jax_cluster")["register"](base)
+
+
 class _AwaitTorch:
     """A finder that finds nothing. It starts inspector.py when torch.distributed loads."""
 
-    folder = os.path.dirname(__file__)
     # Taken now, since gevent would replace it with one that runs in the main thread.
     start_thread = staticmethod(__import__("_thread").start_new_thread)
 
@@ -50,19 +70,25 @@ class _AwaitTorch:
     def start_inspector(self) -> None:
         # A new list, since the import under way is going through the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-        path = f"{self.folder}/inspector.py"
         try:
-            with open(path, "rb") as source:
-                code = compile(source.read(), path, "exec")
-            inspector: dict = {"__name__": "inspector", "__file__": path}  # type: ignore[type-arg]
-            exec(code, inspector)
-            inspector["start"](self.start_thread)
+            _load("inspector")["start"](self.start_thread)
         except Exception:
             return  # training matters more than its collectives
 
 
+def _stand_by(descriptors: str) -> None:
+    """For --standby. If anything goes wrong in here, the script must not run."""
+    try:
+        guard = _load("early_guard")["Guard"]
+        _load("standby")["start"](guard, *map(int, descriptors.split()))
+    except BaseException:
+        os._exit(125)
+
+
 _leave_no_trace()
 _answer_in_a_file()
-sys.meta_path.insert(0, _AwaitTorch())
+sys.meta_path[:0] = [_AwaitTorch(), _AwaitJax()]
+if "LAUNCH_STANDBY" in os.environ:
+    _stand_by(os.environ.pop("LAUNCH_STANDBY"))
 # If the user has none, this raises the very ImportError that site expects.
 __import__("sitecustomize")

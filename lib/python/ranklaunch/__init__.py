@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from ._errors import LaunchError, ProcessException, ProcessExitedException, ProcessRaisedException
 from ._inside import heartbeat, payload
+from ._keep import keep, read_kept, restore
 from ._spawn import spawn, start_processes
 
 TYPE_CHECKING = False
@@ -29,7 +30,10 @@ __all__ = [
     "ProcessExitedException",
     "ProcessRaisedException",
     "heartbeat",
+    "keep",
     "payload",
+    "read_kept",
+    "restore",
     "spawn",
     "start_processes",
 ]

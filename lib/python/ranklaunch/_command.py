@@ -13,7 +13,7 @@ _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 _SITE_FOLDERS = ("site-packages", "dist-packages")
 
 _RESERVED = {"nproc", "nproc_per_node", "module", "no_python", "run_path", "parent_fd"}
-_REPEATED = {"env", "payload", "pass_fd", "config"}
+_REPEATED = {"env", "payload", "pass_fd", "config", "sidecar"}
 _ABOUT_NODES = ("nnodes", "standalone", "node_rank", "master_", "rdzv_", "config")
 
 # With these in its environment, a script written for torch.multiprocessing forms its own world.

@@ -9,6 +9,7 @@
 namespace {
 
 std::vector<stand_in::Gpu> visible;
+bool started = false;
 
 std::vector<stand_in::Gpu> in_cuda_order() {
   auto gpus = stand_in::read_gpus();
@@ -25,6 +26,7 @@ std::vector<stand_in::Gpu> in_cuda_order() {
 CUresult cuInit(unsigned Flags) {
   if (Flags != 0) return CUDA_ERROR_INVALID_VALUE;
   if (const int status = stand_in::start("cuInit")) return static_cast<CUresult>(status);
+  started = true;
   const auto gpus = in_cuda_order();
   if (std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) visible = gpus;
   std::istringstream list(stand_in::variable("CUDA_VISIBLE_DEVICES"));
@@ -39,9 +41,16 @@ CUresult cuGetErrorString(CUresult /*error*/, const char** pStr) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetCurrent(CUcontext* pctx) {
+  *pctx = nullptr;
+  return started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
+}
+
 CUresult cuDeviceGetCount(int* count) {
+  // The toolkit's stub gives this answer to every call.
+  if (stand_in::variable("STAND_IN_FAULT") == "cuInit 34") return CUDA_ERROR_STUB_LIBRARY;
   *count = static_cast<int>(visible.size());
-  return CUDA_SUCCESS;
+  return started ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED;
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {

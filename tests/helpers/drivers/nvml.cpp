@@ -3,11 +3,18 @@
 
 #include <cstdio>
 #include <deque>
+#include <span>
+#include <utility>
 
 #include "script.hpp"
 
 struct nvmlDevice_st {
   stand_in::Gpu gpu;
+  std::size_t xids_seen = 0;
+};
+
+struct nvmlEventSet_st {
+  std::vector<nvmlDevice_t> devices;
 };
 
 namespace {
@@ -20,6 +27,17 @@ nvmlReturn_t copy(const std::string& text, char* buffer, unsigned size, unsigned
   if (size < advised) return NVML_ERROR_INSUFFICIENT_SIZE;
   std::snprintf(buffer, size, "%s", text.c_str());
   return NVML_SUCCESS;
+}
+
+unsigned latest(nvmlDevice_t device, const std::string& what) {
+  const auto values = stand_in::health(device->gpu.bus, what);
+  return values.empty() ? 0 : values.back();
+}
+
+nvmlReturn_t status_of(nvmlDevice_t device) {
+  while (stand_in::variable("STAND_IN_FAULT") == "health hang") ::pause();
+  if (stand_in::variable("STAND_IN_FAULT") == "health crash") ::raise(SIGSEGV);
+  return static_cast<nvmlReturn_t>(latest(device, "status"));
 }
 
 }  // namespace
@@ -43,6 +61,8 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* deviceCount) {
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
   if (index >= gpus.size()) return NVML_ERROR_INVALID_ARGUMENT;
   if (gpus[index].instances < 0) return NVML_ERROR_NO_PERMISSION;
+  if (const auto refusals = stand_in::health(gpus[index].bus, "handle"); !refusals.empty())
+    return static_cast<nvmlReturn_t>(refusals.back());
   *device = &handles.emplace_back(nvmlDevice_st{gpus[index]});
   return NVML_SUCCESS;
 }
@@ -86,4 +106,90 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i
   instance.uuid = "MIG-" + std::to_string(index / 2) + instance.uuid.substr(5);
   *migDevice = &handles.emplace_back(nvmlDevice_st{instance});
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned length) {
+  return copy("0.0 (stand-in)", version, length, NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE);
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  for (unsigned index = 0; index < gpus.size(); ++index) {
+    if (gpus[index].uuid == uuid) return nvmlDeviceGetHandleByIndex_v2(index, device);
+  }
+  return NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  memory->total = 80ULL << 30;
+  memory->used = (1ULL << 20) * latest(device, "used");
+  memory->free = memory->total - memory->used;
+  return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* infoCount,
+                                                     nvmlProcessInfo_t* infos) {
+  const auto pids = stand_in::health(device->gpu.bus, "holder");
+  if (std::exchange(*infoCount, pids.size()) < pids.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+  for (const unsigned pid : pids)
+    *infos++ = {pid, (1ULL << 20) * latest(device, "used") / pids.size(), 0, 0};
+  return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t errorType,
+                                         nvmlEccCounterType_t /*counterType*/,
+                                         unsigned long long* eccCounts) {
+  *eccCounts = errorType == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? latest(device, "ecc") : 0;
+  return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrRows, unsigned* uncRows,
+                                       unsigned* isPending, unsigned* failureOccurred) {
+  *corrRows = *uncRows = *failureOccurred = 0;
+  *isPending = latest(device, "pending");
+  return status_of(device);
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int valuesCount,
+                                      nvmlFieldValue_t* values) {
+  constexpr unsigned kRecoveryAction = 230;
+  for (auto& field : std::span(values, valuesCount)) {
+    field.nvmlReturn =
+        field.fieldId == kRecoveryAction ? status_of(device) : NVML_ERROR_NOT_SUPPORTED;
+    field.value.uiVal = latest(device, "recovery");
+  }
+  return NVML_SUCCESS;
+}
+
+// Like a driver before release 535, it has only the older name.
+nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device,
+                                                       unsigned long long* clocksThrottleReasons) {
+  *clocksThrottleReasons = latest(device, "clocks");
+  return status_of(device);
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  static nvmlEventSet_st only;
+  *set = &only;
+  return NVML_SUCCESS;
+}
+
+// The driver keeps no history.
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long eventTypes,
+                                      nvmlEventSet_t set) {
+  device->xids_seen = stand_in::health(device->gpu.bus, "xid").size();
+  const nvmlReturn_t status = status_of(device);
+  if (status == NVML_SUCCESS && (eventTypes & nvmlEventTypeXidCriticalError) != 0)
+    set->devices.push_back(device);
+  return status;
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* data,
+                                 unsigned /*timeoutms*/) {
+  for (nvmlDevice_t device : set->devices) {
+    const auto xids = stand_in::health(device->gpu.bus, "xid");
+    if (device->xids_seen >= xids.size()) continue;
+    *data = {device, nvmlEventTypeXidCriticalError, xids[device->xids_seen++], 0, 0};
+    return NVML_SUCCESS;
+  }
+  return NVML_ERROR_TIMEOUT;
 }

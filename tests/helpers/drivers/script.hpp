@@ -14,6 +14,9 @@
 ///                   are 0 without MIG, and -1 for a GPU that we may not use.
 ///   STAND_IN_FAULT  "function hang", "function crash" or "function STATUS"
 ///   STAND_IN_LOG    a file that gets "pid function" for each call that starts a driver
+///   STAND_IN_HEALTH a file, read at every question, with lines "bus what value". Each of xid and
+///                   holder (a pid) adds one; of used (MiB), ecc, clocks, recovery, pending and
+///                   status (of every call) the last counts.
 namespace stand_in {
 
 struct Gpu {
@@ -33,6 +36,16 @@ inline std::vector<Gpu> read_gpus() {
   std::istringstream lines(variable("STAND_IN_GPUS"));
   for (Gpu gpu; lines >> gpu.uuid >> gpu.bus >> gpu.model >> gpu.instances;) gpus.push_back(gpu);
   return gpus;
+}
+
+inline std::vector<unsigned> health(unsigned bus, const std::string& what) {
+  std::vector<unsigned> values;
+  std::ifstream lines(variable("STAND_IN_HEALTH"));
+  std::string key;
+  for (unsigned whose = 0, value = 0; lines >> whose >> key >> value;) {
+    if (whose == bus && key == what) values.push_back(value);
+  }
+  return values;
 }
 
 /// Logs the call and acts out its fault. Returns the status to give.

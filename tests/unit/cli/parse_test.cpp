@@ -10,7 +10,8 @@ using Words = std::vector<std::string>;
 namespace {
 
 job::JobSpec parse(const Words& args, const Environment& env = {}, const std::string& file = "") {
-  return cli::parse(args, env, [&](const std::string&, std::size_t) { return file; }).spec;
+  return cli::parse(args, env, [&](const char*, const std::string&, std::size_t) { return file; })
+      .spec;
 }
 
 job::JobSpec from_file(const std::string& text) {

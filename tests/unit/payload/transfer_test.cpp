@@ -12,8 +12,6 @@ using namespace launch::payload;
 
 namespace {
 
-constexpr auto kOnLoop = rpc::Service::Runs::kOnLoop;
-
 /// A Fetcher, and a service at the other end of its connection.
 struct Link {
   /// The problem, or nothing if all arrived.
@@ -33,7 +31,7 @@ struct Link {
   void serve_digest_of(const std::string& bytes) {
     net::Sha256 hash;
     hash.add(bytes);
-    service.handle(kDigestMethod, kOnLoop,
+    service.handle(kDigestMethod, rpc::kOnLoop,
                    [digest = hash.finish()](const auto& request) { request.reply(digest); });
   }
 
@@ -71,7 +69,7 @@ TEST_CASE("several chunks are asked for at once, and may come in any order", "[t
   Link link;
   link.serve_digest_of(bytes);
   std::vector<rpc::Request> requests;
-  link.service.handle(kReadMethod, kOnLoop, [&](const rpc::Request& request) {
+  link.service.handle(kReadMethod, rpc::kOnLoop, [&](const rpc::Request& request) {
     requests.push_back(request);
     if (requests.size() < 3) return;
     for (const int i : {2, 0, 1}) requests[i].reply(bytes.substr(i * kChunkSize, kChunkSize));
@@ -83,7 +81,8 @@ TEST_CASE("several chunks are asked for at once, and may come in any order", "[t
 TEST_CASE("a payload that is not as announced is refused", "[threads]") {
   Link link;
   link.serve_digest_of("sound");
-  link.service.handle(kReadMethod, kOnLoop, [](const auto& request) { request.reply("wound"); });
+  link.service.handle(kReadMethod, rpc::kOnLoop,
+                      [](const auto& request) { request.reply("wound"); });
   CHECK(link.fetch({{"DATA", 5}}) == "cannot fetch payload DATA: its checksum differs");
   CHECK(link.fetch({{"DATA", 6}}) == "cannot fetch payload DATA: its size is not as announced");
   CHECK(link.fetch({{"../DATA", 5}}) == "cannot fetch payload ../DATA: its name is malformed");

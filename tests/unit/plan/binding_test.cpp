@@ -3,6 +3,7 @@
 
 #include "catch.hpp"
 #include "plan/machines.hpp"
+#include "plan/shares.hpp"
 
 using namespace launch;
 using namespace machines;
@@ -22,11 +23,12 @@ TEST_CASE("golden: interleaved CPU numbers, and GPUs in the other order than soc
         Lines{"0|1|1,3,9,11|2", "1|1|5,7,13,15|2", "2|0|0,2,8,10|2", "3|0|4,6,12,14|2"});
 }
 
-TEST_CASE("golden: all GPUs on one socket leave the other one busy too") {
+TEST_CASE("golden: GPUs on one socket share its cores, and those of the idle one") {
   const auto machine = make({.smt = 1, .gpus = {1, 1, 1, 1}});
   CHECK(seats({.nproc = ranks(4)}, machine) ==
-        Lines{"0|1|8-11|4", "1|1|12-15|4", "2|0|0-3|4", "3|0|4-7|4"});
-  CHECK(mentions(place({.nproc = ranks(4)}, machine, {}).reasons, "ranks 2-3: not on the GPU's"));
+        Lines{"0|0-1|0-1,8-9|4", "1|0-1|2-3,10-11|4", "2|0-1|4-5,12-13|4", "3|0-1|6-7,14-15|4"});
+  CHECK(seats({.nproc = ranks(2), .threads = 6, .bind = Bind::kCore}, machine) ==
+        Lines{"0|0-1|0-1,8-11|6", "1|0-1|2-3,12-15|6"});
   CHECK(seats({.nproc = ranks(4), .bind = Bind::kNuma}, machine) ==
         Lines{"0|1|8-15|2", "1|1|8-15|2", "2|1|8-15|2", "3|1|8-15|2"});
 }
@@ -36,12 +38,51 @@ TEST_CASE("golden: unevenly spread GPUs keep their ranks near") {
         Lines{"0|0|0-5|3", "1|1|6-7|2", "2|1|8-9|2", "3|1|10-11|2"});
 }
 
-TEST_CASE("golden: GPUs in pairs on every other sparse node stay on their socket") {
-  const auto machine =
-      make({.nodes = 4, .cores = 2, .smt = 1, .node_stride = 8, .gpus = {3, 3, 1, 1, 7, 7, 5, 5}});
-  CHECK(seats({.nproc = ranks(8)}, machine) == Lines{"0|24|6-7|2", "1|16|4-5|2", "2|8|2-3|2",
-                                                     "3|0|0-1|2", "4|56|14-15|2", "5|48|12-13|2",
-                                                     "6|40|10-11|2", "7|32|8-9|2"});
+TEST_CASE("golden: a DGX A100, whose GPUs sit in pairs on every other node") {
+  const auto machine = make({.nodes = 4, .cores = 16, .smt = 1, .gpus = {3, 3, 1, 1, 7, 7, 5, 5}});
+  CHECK(seats({.nproc = ranks(8)}, machine) ==
+        Lines{"0|2-3|32-39,48-55|16", "1|2-3|40-47,56-63|16", "2|0-1|0-7,16-23|16",
+              "3|0-1|8-15,24-31|16", "4|6-7|96-103,112-119|16", "5|6-7|104-111,120-127|16",
+              "6|4-5|64-71,80-87|16", "7|4-5|72-79,88-95|16"});
+}
+
+TEST_CASE("golden: the bindings that Polaris and Frontier publish") {
+  const auto polaris = make({.sockets = 1, .nodes = 4, .smt = 1, .gpus = {3, 2, 1, 0}});
+  CHECK(seats({.nproc = ranks(4)}, polaris) ==
+        Lines{"0|3|24-31|8", "1|2|16-23|8", "2|1|8-15|8", "3|0|0-7|8"});
+  // Its system keeps the first core of each L3 group.
+  const auto frontier = restricted(make({.sockets = 1,
+                                         .nodes = 4,
+                                         .cores = 16,
+                                         .smt = 1,
+                                         .l3 = 8,
+                                         .gpus = {3, 3, 1, 1, 0, 0, 2, 2}}),
+                                   [](int cpu) { return cpu % 8 != 0; });
+  CHECK(seats({.nproc = ranks(8)}, frontier) == Lines{"0|3|49-55|7", "1|3|57-63|7", "2|1|17-23|7",
+                                                      "3|1|25-31|7", "4|0|1-7|7", "5|0|9-15|7",
+                                                      "6|2|33-39|7", "7|2|41-47|7"});
+}
+
+TEST_CASE("golden: a cpuset with few cores near some GPUs starves no rank") {
+  const auto machine = make({.smt = 1, .gpus = {0, 0, 1, 1}});
+  CHECK(seats({.nproc = ranks(3)}, restricted(make({.cores = 16, .smt = 1, .gpus = {0, 0, 1}}),
+                                              [](int cpu) { return cpu >= 14; })) ==
+        Lines{"0|0-1|14,22-26|6", "1|0-1|15,27-31|6", "2|1|16-21|6"});
+  const auto one_near = restricted(machine, [](int cpu) { return cpu >= 7; });
+  CHECK(
+      mentions(place({.nproc = ranks(4)}, one_near, {}).reasons, "rank 1: too few cores are near"));
+}
+
+TEST_CASE("ranks that outnumber their CPUs are warned of, if they have GPUs or SLURM chose") {
+  const auto one_cpu = [](const Machine& machine) {
+    return restricted(machine, [](int cpu) { return cpu == 0; });
+  };
+  const PlacementSpec eight{.nproc = ranks(8)};
+  const Environment slurm{{"SLURM_JOB_ID", "7"}};
+  CHECK(mentions(place(eight, one_cpu(eight_gpus()), {}).warnings, "8 ranks share 1 CPU"));
+  CHECK(mentions(place(eight, one_cpu(make({})), slurm).warnings, "--cpus-per-task"));
+  CHECK(place(eight, one_cpu(make({})), {}).warnings.empty());
+  CHECK(place(eight, eight_gpus(), slurm).warnings.empty());
 }
 
 TEST_CASE("golden: ranks straddle NUMA nodes only to leave none idle") {
@@ -126,43 +167,74 @@ TEST_CASE("a binding that cannot be met says what was asked and what there is") 
   CHECK(contains(refusal({.nproc = ranks(8193)}, make({})), "from 1 to 8192"));
 }
 
-TEST_CASE("on any machine, shares are disjoint whole cores within the mask and the budget") {
+namespace {
+
+struct RandomMachine {
+  explicit RandomMachine(int seed) : random(seed) {
+    Shape shape{up_to(4), up_to(4), up_to(9), up_to(3), up_to(4), up_to(2) == 1, up_to(3)};
+    shape.gpus.resize(up_to(10) - 1);
+    for (int& node : shape.gpus) node = up_to(shape.sockets * shape.nodes) - 1;
+    const int odds = up_to(4);
+    machine = restricted(make(shape), [&](int cpu) { return cpu == 0 || up_to(odds) == 1; });
+    if (up_to(2) == 1) machine.quota = up_to(400) / 10.0;
+    cores = static_cast<int>(machine.cores.size());
+    count = up_to(std::min(cores, 12));
+  }
+
+  int up_to(int most) { return static_cast<int>(random() % most) + 1; }
+
+  std::mt19937 random;
+  Machine machine;
+  int cores = 0;
+  int count = 0;  ///< of ranks
+};
+
+}  // namespace
+
+TEST_CASE(
+    "on any machine, shares are whole cores within the budget, and disjoint unless it says so") {
   const auto seed = GENERATE(range(0, 400));
   CAPTURE(seed);
-  std::mt19937 random(seed);
-  const auto up_to = [&](int most) { return static_cast<int>(random() % most) + 1; };
-  Shape shape{up_to(4), up_to(4), up_to(9), up_to(3), up_to(4), up_to(2) == 1, up_to(3)};
-  shape.gpus.resize(up_to(10) - 1);
-  for (int& node : shape.gpus) node = up_to(shape.sockets * shape.nodes) - 1;
-  const int odds = up_to(4);
-  auto machine = restricted(make(shape), [&](int cpu) { return cpu == 0 || up_to(odds) == 1; });
-  if (up_to(2) == 1) machine.quota = up_to(400) / 10.0;
-  const int cores = static_cast<int>(machine.cores.size());
-  const int count = up_to(std::min(cores, 12));
-  const Bind bind = up_to(2) == 1 || count == 1 ? Bind::kCore : Bind::kAuto;
-  const auto placement = place({.nproc = ranks(count), .bind = bind}, machine, {});
+  RandomMachine drawn(seed);
+  const Machine& machine = drawn.machine;
+  const Bind bind = drawn.up_to(2) == 1 || drawn.count == 1 ? Bind::kCore : Bind::kAuto;
+  const auto placement = place({.nproc = ranks(drawn.count), .bind = bind}, machine, {});
+  const bool may_overlap = mentions(placement.reasons, "one of those is shared");
 
-  std::size_t used = 0;
   std::set<const topology::Core*> taken;
   int threads = 0;
   for (const auto& seat : placement.seats) {
     std::size_t cpus = 0;
     int own = 0;
     for (const auto& core : machine.cores) {
-      if (!std::includes(seat.cpus.begin(), seat.cpus.end(), core.cpus.begin(), core.cpus.end())) {
-        continue;
-      }
-      REQUIRE(taken.insert(&core).second);
+      if (!std::ranges::includes(seat.cpus, core.cpus)) continue;
+      REQUIRE((taken.insert(&core).second || may_overlap));
       cpus += core.cpus.size();
       ++own;
     }
     REQUIRE(cpus == seat.cpus.size());
     REQUIRE((seat.threads >= 1 && seat.threads <= own));
     threads += seat.threads;
-    used += own;
   }
-  CHECK(threads <= std::max<double>(count, std::min<double>(cores, machine.quota.value_or(cores))));
-  CHECK(used == static_cast<std::size_t>(bind == Bind::kAuto ? cores : threads));
+  const double budget = std::min<double>(drawn.cores, machine.quota.value_or(drawn.cores));
+  CHECK(threads <= std::max<double>(drawn.count, budget));
+  if (bind == Bind::kAuto) CHECK(std::ssize(taken) == drawn.cores);
+  if (bind == Bind::kCore && !may_overlap) CHECK(std::ssize(taken) == threads);
+}
+
+TEST_CASE("on any machine and in any mode, a mask holds CPUs near its GPU if the job has any") {
+  const auto seed = GENERATE(range(0, 400));
+  const auto bind = GENERATE(Bind::kAuto, Bind::kCore, Bind::kL3, Bind::kNuma, Bind::kSocket);
+  CAPTURE(seed, bind);
+  const RandomMachine drawn(seed);
+  const auto& gpus = drawn.machine.inventory.gpus;
+  for (const auto& seat :
+       place({.nproc = ranks(drawn.count), .bind = bind}, drawn.machine, {}).seats) {
+    if (seat.gpus.empty() || seat.cpus.empty()) continue;
+    const auto& near = gpus.at(seat.local_rank).near_cpus;
+    const bool holds_near = std::ranges::find_first_of(seat.cpus, near) != seat.cpus.end();
+    REQUIRE(holds_near == plan::touches(drawn.machine.cores, near));
+  }
 }
 
 TEST_CASE("with a rank for every NUMA node of an even machine, none holds parts of two") {
@@ -175,10 +247,5 @@ TEST_CASE("with a rank for every NUMA node of an even machine, none holds parts 
   const int count = nodes + up_to(nodes * 3);
   for (const auto& seat : place({.nproc = ranks(count)}, make(shape), {}).seats) {
     REQUIRE(seat.numa_nodes.size() == 1);
-  }
-  // A rank that has a socket's only GPU stays there, and then holds its nodes whole.
-  for (int i = 0; i < count; ++i) shape.gpus.push_back(up_to(nodes) - 1);
-  for (const auto& seat : place({.nproc = ranks(count)}, make(shape), {}).seats) {
-    REQUIRE((seat.numa_nodes.size() == 1 || seat.cpus.size() == seat.numa_nodes.size() * 12));
   }
 }

@@ -2,6 +2,7 @@
 
 #include "catch.hpp"
 #include "plan/machines.hpp"
+#include "plan/rank_count.hpp"
 
 using namespace launch;
 using namespace machines;
@@ -65,14 +66,14 @@ TEST_CASE("by default ranks see the inherited GPUs, and sit near the one that th
   CHECK(variable("LAUNCH_DEVICE", spec, eight_gpus(), env) == Lines{"0", "1", "-"});
 }
 
-TEST_CASE("narrowed lists keep inherited names, and otherwise hold UUIDs") {
+TEST_CASE("narrowed lists keep inherited names, and otherwise hold indices") {
   const PlacementSpec each{.nproc = ranks(2), .gpus_per_rank = 1};
   CHECK(variable(kCuda, each, eight_gpus(), {{kCuda, "2,3"}}) == Lines{"2", "3"});
   CHECK(variable(kCuda, each, make({}), {{kCuda, "GPU-x,GPU-y"}}) == Lines{"GPU-x", "GPU-y"});
-  CHECK(variable(kCuda, each, eight_gpus()) == Lines{"GPU-a00", "GPU-a11"});
+  CHECK(variable(kCuda, each, eight_gpus()) == Lines{"0", "1"});
   CHECK(variable("LAUNCH_DEVICE", each, eight_gpus()) == Lines{"0", "0"});
   CHECK(variable(kCuda, {.nproc = ranks(2), .gpus = "7,GPU-a2,4-5", .gpus_per_rank = 2},
-                 eight_gpus()) == Lines{"GPU-a77,GPU-a22", "GPU-a44,GPU-a55"});
+                 eight_gpus()) == Lines{"7,2", "4,5"});
   CHECK(variable(kCuda, {.nproc = ranks(2), .gpus = "2,0"}, eight_gpus(), {{kCuda, "4,5,6"}}) ==
         Lines(2, "6,4"));
 }
@@ -85,7 +86,7 @@ TEST_CASE("--virtual-local-rank names GPUs as torchrun does") {
   CHECK(contains(refusal(spec, make({}), {{kCuda, "5"}}), "needs 2 GPUs for 2 ranks"));
 }
 
-TEST_CASE("CUDA's own order wins over PCI order") {
+TEST_CASE("CUDA's own order wins over PCI order, and makes indices ambiguous") {
   auto machine = make({.smt = 1, .gpus = {0, 1}});
   const auto& gpus = machine.inventory.gpus;
   machine.inventory.seen_by_cuda = {gpus[1], gpus[0]};

@@ -49,8 +49,9 @@ inline Machine make(const Shape& shape) {
     std::sort(node_cpus[node].begin(), node_cpus[node].end());
     const auto index = machine.inventory.gpus.size();
     machine.inventory.driver = launch::topology::Driver::kNvidia;
-    machine.inventory.gpus.push_back(
-        {.uuid = launch::sformat("GPU-a{0}{0}", index), .near_cpus = node_cpus[node]});
+    machine.inventory.gpus.push_back({.uuid = launch::sformat("GPU-a{0}{0}", index),
+                                      .pci = launch::sformat("0000:{:02x}:00.0", index),
+                                      .near_cpus = node_cpus[node]});
   }
   return machine;
 }

@@ -45,12 +45,13 @@ TEST_CASE("tasks that were bound to one socket divide it") {
   CHECK(seats(task(3, 4), machine, env) == Lines{"|1|12-15|4"});
 }
 
-TEST_CASE("tasks with their own GPU use it, and still divide the CPUs without overlap") {
-  const Lines expected{"0|0|0-3|4", "1|0|4-7|4", "2|1|8-11|4", "3|1|12-15|4"};
+TEST_CASE("tasks with their own GPU take their share of the CPUs, unless it is far from that") {
+  const Lines expected{"0|0|0-3|4", "1|||4", "2|||4", "3|1|12-15|4"};
   for (int index = 0; index < 4; ++index) {
     const Environment env{{"CUDA_VISIBLE_DEVICES", std::to_string(index)},
                           {"SLURM_GPUS_ON_NODE", "4"}};
-    CHECK(seats(task(index, 4), four_gpus(), env) == Lines{expected[index]});
+    CHECK(seats(task(index, 4), make({.smt = 1, .gpus = {0, 1, 0, 1}}), env) ==
+          Lines{expected[index]});
     CHECK(variable("LAUNCH_DEVICE", task(index, 4), four_gpus(), env) == Lines{"0"});
   }
 }

@@ -141,7 +141,7 @@ TEST_CASE("an abort is never a certain cause, since a peer's wrong tensor can br
 TEST_CASE("ranks that all end alike are not one rank's fault") {
   const Part same = raising("KeyError: 'lr' on rank @");
   CHECK(contains(join(report::summary(replay({.culprit = same, .others = {same}}, {})), "\n"),
-                 "all 4 ranks ended alike, so the cause is the script or its input"));
+                 "all 4 ranks ended alike, so the cause is something that they share"));
 }
 
 TEST_CASE("the detail has a kernel's assertion once, and the traceback") {
@@ -192,7 +192,7 @@ TEST_CASE("attempts are compared with each other") {
     return recurrence.remark();
   };
   CHECK(remark({{"a", "NaN at step 10"}, {"b", "NaN at step 12"}}) ==
-        "2 attempts ended this way, on 2 different nodes, which points to a bug");
+        "2 attempts ended this way, on 2 different nodes, so no one node is the cause");
   CHECK(remark({{"b", "ECC error"}, {"b", "illegal access"}}) ==
         "2 attempts failed in different ways, all on b, which points to that node");
   CHECK(remark({{"a", "NaN"}, {"a", "NaN"}}).empty());
