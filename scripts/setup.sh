@@ -49,6 +49,18 @@ install_wanted() {
   wanted=()
 }
 
+# install_from_conda_forge FOLDER PACKAGE...: for what Debian lacks, and needs no other package.
+install_from_conda_forge() {
+  local conda
+  [ ! -e "$1/installed" ] || return 0
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  [ -n "$conda" ] || { say "without micromamba, mamba or conda, the tests lack ${*:2}"; return 0; }
+  say "about to install from conda-forge into $1: ${*:2}"
+  rm -rf "$1"
+  "$conda" create -q -y --no-deps -p "$1" -c conda-forge "${@:2}" >/dev/null
+  touch "$1/installed"
+}
+
 want_build_tools() {
   want_program "${CXX:-c++}" g++
   want_program cmake cmake
@@ -75,17 +87,21 @@ use_ccache() {
   command -v ccache >/dev/null && [ -w "$HOME" ]
 }
 
-# build PRESET [TARGET...]. CMAKE_ARGS is passed to the configure step.
-build() {
-  local preset=$1 args tests=OFF
+# configure PRESET. CMAKE_ARGS is passed on.
+configure() {
+  local args tests=OFF
   read -ra args <<<"${CMAKE_ARGS:-}"
   if has_header catch2/catch.hpp || has_header catch2/catch_all.hpp; then tests=ON; fi
   args+=("-DLAUNCH_TESTS=$tests")
   [ -z "${CONDA_PREFIX:-}" ] || args+=("-DCMAKE_PREFIX_PATH=$CONDA_PREFIX")
   [ -z "${CI:-}" ] || args+=(-DLAUNCH_WERROR=ON)
   if use_ccache; then args+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
-  (cd "$root" && cmake --preset "$preset" --log-level=WARNING "${args[@]}" >/dev/null &&
-    cmake --build --preset "$preset" -j "$(nproc)" --target "${@:2}")
+  (cd "$root" && cmake --preset "$1" --log-level=WARNING "${args[@]}" >/dev/null)
+}
+
+# build PRESET TARGET...
+build() {
+  configure "$1" && (cd "$root" && cmake --build --preset "$1" -j "$(nproc)" --target "${@:2}")
 }
 
 has_modules() {
@@ -121,4 +137,13 @@ find_python() {
     "$python" -m pip install -q -r "$file"
     cp "$file" "$stamp"
   done
+}
+
+# install_apart FOLDER REQUIREMENTS: just these packages, for the tests that put FOLDER on PYTHONPATH.
+install_apart() {
+  cmp -s "$2" "$1/installed" && return
+  say "about to install into $1: $(grep -v '^#' "$2" | xargs)"
+  rm -rf "$1"
+  "$python" -m pip install -q --no-deps --target "$1" -r "$2"
+  cp "$2" "$1/installed"
 }
