@@ -22,6 +22,19 @@ spec:
   parallelism: 4
   # launch restarts ranks by itself. These are for pods that are lost.
   backoffLimit: 8
+  # An evicted pod gets SIGTERM, and its launcher stops all the others, which exit 143 as it does.
+  # That is no fault of the job's, so it spends none of the limit above.
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
+      - action: Ignore
+        onExitCodes: {operator: In, values: [143]}
+      # Bad options, or a program that cannot be run: a new pod would fare no better.
+      - action: FailJob
+        onExitCodes: {operator: In, values: [2, 126, 127]}
+  # Not while the old pod's ranks may still be saving.
+  podReplacementPolicy: Failed
   template:
     spec:
       subdomain: train
@@ -43,6 +56,8 @@ spec:
               valueFrom:
                 secretKeyRef: {name: train-token, key: token}
           resources:
+            requests:
+              cpu: 32
             limits:
               nvidia.com/gpu: 8
           volumeMounts:

@@ -1,4 +1,4 @@
-# The same job as a JobSet, which makes the headless Service itself and, when any pod fails, starts
+# The same job as a JobSet, which makes the headless Service itself and, when a pod fails, starts
 # all of them again. Its pods are named <jobset>-<replicated job>-<job index>-<pod index>.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
@@ -16,6 +16,14 @@ spec:
           completions: 4
           parallelism: 4
           backoffLimit: 0
+          # An eviction ends every pod with status 143. They are replaced, and no restart is spent.
+          podFailurePolicy:
+            rules:
+              - action: Ignore
+                onPodConditions: [{type: DisruptionTarget}]
+              - action: Ignore
+                onExitCodes: {operator: In, values: [143]}
+          podReplacementPolicy: Failed
           template:
             spec:
               restartPolicy: Never
@@ -30,6 +38,8 @@ spec:
                     - --nproc=gpu
                     - train.py
                   resources:
+                    requests:
+                      cpu: 32
                     limits:
                       nvidia.com/gpu: 8
                   volumeMounts:

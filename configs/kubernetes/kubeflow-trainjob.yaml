@@ -12,5 +12,27 @@ spec:
     command: [launch, train.py]
     numNodes: 4
     resourcesPerNode:
+      requests:
+        cpu: 32
       limits:
         nvidia.com/gpu: 8
+  # A container's own /dev/shm has 64 MB, which is too little for NCCL and for DataLoader workers.
+  # Older releases of Trainer take the same volume and mount under podTemplateOverrides.
+  runtimePatches:
+    - manager: example.com/train
+      trainingRuntimeSpec:
+        template:
+          spec:
+            replicatedJobs:
+              - name: node
+                template:
+                  spec:
+                    template:
+                      spec:
+                        volumes:
+                          - name: dshm
+                            emptyDir: {medium: Memory}
+                        containers:
+                          - name: node
+                            volumeMounts:
+                              - {name: dshm, mountPath: /dev/shm}

@@ -1,0 +1,157 @@
+"""What only real hardware can settle. One GPU is enough, and more are used."""
+
+import json
+import re
+import signal
+
+import pytest
+from harness import wait_until
+from keeping import STANDING_BY, WITH_RANKLAUNCH
+
+from gpu.hardware import UNLISTED
+
+TRAIN = """
+    join()
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1).to(device))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    data = torch.randn(64, 8, generator=torch.Generator().manual_seed(rank)).to(device)
+    for step in range(40):
+        if (step, rank, os.environ["TORCHELASTIC_RESTART_COUNT"]) == (20, world - 1, "0"):
+            os.kill(os.getpid(), 9)
+        loss = (model(data) - data.sum(1, keepdim=True)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.1
+    sys.stdout.write(f"trained {model.module.weight.sum().item()}\\n")
+    dist.barrier()
+    os._exit(0)
+"""
+
+
+def test_discovery_agrees_with_nvidia_smi_and_cuda(hardware):
+    args = ["--dry-run", "--json", "--nproc", "gpu", "true"]
+    assert len(json.loads(hardware.start(*args).wait(0).out)["ranks"]) == len(hardware.gpus)
+    for position, gpu in enumerate(hardware.gpus):
+        by_uuid, by_position = (
+            hardware.start("--gpus", name, *args).wait(0).out for name in (gpu.uuid, position)
+        )
+        assert by_uuid == by_position and gpu.model != UNLISTED
+
+
+@pytest.mark.parametrize("mode", ["shared", "reversed", "isolated"])
+def test_each_rank_gets_its_own_gpu(hardware, mode):
+    positions = list(range(hardware.ranks))
+    args = ["--gpus-per-rank", 1] if mode == "isolated" else []
+    if mode == "reversed":
+        positions.reverse()
+        args = ["--gpus", ",".join(map(str, positions))]
+    job = hardware.run("sys.stdout.write(f'{rank} {identity()}\\n')", *args)
+    expected = [f"{rank} {hardware.gpus[at].uuid}" for rank, at in enumerate(positions)]
+    assert sorted(job.out.splitlines()) == expected
+
+
+@pytest.mark.parametrize("start", ["plain", "preload"])
+def test_training_goes_on_after_a_killed_rank(hardware, start):
+    args = ["--preload"] if start == "preload" else []
+    job = hardware.run(TRAIN, "--max-restarts", 1, "--linger", 1, *args)
+    results = [line for line in job.out.splitlines() if line.startswith("trained")]
+    assert len(results) == hardware.ranks and len(set(results)) == 1
+    assert job.report["attempts"][0]["root_cause"]["rank"] == hardware.ranks - 1
+    assert "--preload:" not in job.err and "starting the ranks" not in job.err
+
+
+def test_ranks_stand_by_without_a_gpu_and_get_the_kept_state_on_theirs(hardware):
+    hardware.env |= {**WITH_RANKLAUNCH, "LAUNCH_DEBUG": 1}
+    body = """
+        ranklaunch = __import__("ranklaunch")
+        weights = torch.arange(1000, device=device).bfloat16() + rank
+        kept = ranklaunch.restore()
+        join()
+        if kept:
+            assert kept[0] == 7 and kept[1].device == device and kept[1].equal(weights)
+            print("restored")
+        else:
+            ranklaunch.keep(7, weights)
+        dist.barrier()
+        print("waiting" if not kept else "ending")
+        while not kept and not os.path.exists("fail"):
+            time.sleep(0.01)
+        os._exit(0 if kept else 1)
+    """
+    options = ["--nproc", hardware.ranks, "--standby", "--max-restarts", 1, "--linger", 1]
+    job = hardware.start(*options, hardware.script(body))
+    job.wait_for(STANDING_BY).wait_for("waiting", hardware.ranks)
+    hardware.launch.write("", "fail")
+    assert job.wait(0).out.count("restored") == hardware.ranks
+    assert "launch: --standby:" not in job.err
+
+
+@pytest.mark.parametrize("error", ["out of memory", "device-side assert"])
+def test_the_rank_with_a_cuda_error_is_named(hardware, error):
+    faults = {
+        "out of memory": "torch.empty(1 << 48, device=device)",
+        "device-side assert": "data[torch.tensor([99], device=device)].item()",
+    }
+    body = f"""
+        join()
+        data = torch.ones(4, device=device)
+        dist.all_reduce(data)
+        if rank == world - 1:
+            {faults[error]}
+        dist.all_reduce(data)
+        data.sum().item()
+    """
+    job = hardware.run(body, "--linger", 2, status=None)
+    cause = job.report["root_cause"]
+    on_cpus = {"out of memory": "can't allocate memory", "device-side assert": "out of bounds"}
+    assert (cause["rank"], cause["reason"]) == (hardware.ranks - 1, "exception")
+    assert (error if hardware.is_real else on_cpus[error]) in cause["message"]
+
+
+def test_the_flight_recorder_is_read(hardware):
+    # One rank has no other to be compared with, so each also asks its own thread, as launch would.
+    body = """
+        import pathlib, signal
+
+        join()
+        data = torch.ones(4, device=device)
+        for step in range(3):
+            dist.all_reduce(data)
+        data.sum().item()
+        for thread, frame in sys._current_frames().items():
+            while frame.f_back:
+                frame = frame.f_back
+            if frame.f_code.co_filename.endswith("inspector.py"):
+                answer = pathlib.Path(frame.f_code.co_filename).parent / f"calls.{os.getsid(0)}"
+                signal.pthread_kill(thread, frame.f_globals["ASK_CALLS"])
+        while not answer.exists():
+            time.sleep(0.01)
+        sys.stdout.write(f"recorded {answer.read_text()}\\n")
+        if rank < world - 1:
+            dist.all_reduce(data)
+            data.sum().item()
+        time.sleep(1000)
+    """
+    job = hardware.start("--nproc", hardware.ranks, hardware.script(body))
+    job.wait_for("]\n", hardware.ranks)
+    for line in re.findall(r"^recorded (.*)", job.out, re.MULTILINE):
+        last = json.loads(line)[0]["recent"][-1]
+        assert last == {"number": 3, "operation": "all_reduce", "shape": "4 Float"}
+    if hardware.ranks > 1:
+        finding = re.compile(
+            f"rank {hardware.ranks - 1} (never entered|had yet to enter) all_reduce 4"
+        )
+        wait_until(lambda: finding.search(hardware.start("ctl", "stacks", job.pid).wait(0).out))
+    job.signal(signal.SIGTERM).wait(143)
+
+
+def test_the_doctor_finds_the_gpus_in_order(hardware):
+    job = hardware.start("--doctor", "--json", "--nproc", "gpu", LAUNCH_DOCTOR_TIMEOUT="2m")
+    # A stand-in is no GPU to torch, which the doctor must find.
+    found = json.loads(job.wait(0 if hardware.is_real else 1).out)["findings"]
+    passed = {one["check"]: one["finding"] for one in found if one["result"] == "ok"}
+    assert hardware.gpus[0].model in passed["gpus"] and hardware.gpus[0].driver in passed["gpus"]
+    assert passed["all-reduce"].startswith("NCCL" if hardware.is_real else "gloo")
+    assert not hardware.is_real or "GPU of its plan" in passed["ranks"]
