@@ -15,7 +15,8 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-srun launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 --shutdown-timeout 90 \
+srun --cpus-per-task="$SLURM_CPUS_ON_NODE" \
+  launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 --shutdown-timeout 90 \
   train.py --checkpoint model.pt "$@"
 status=$?
 

@@ -10,4 +10,5 @@
 #SBATCH --exclusive
 #SBATCH --time=4:00:00
 
-srun launch --max-restarts 3 train.py --checkpoint model.pt "$@"
+# Without this option, SLURM may bind the launcher and all its ranks to one CPU.
+srun --cpus-per-task="$SLURM_CPUS_ON_NODE" launch --max-restarts 3 train.py --checkpoint model.pt "$@"

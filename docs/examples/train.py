@@ -1,20 +1,28 @@
 """Trains a small classifier with DistributedDataParallel, on data that it generates.
 
-    launch --nproc 4 train.py --checkpoint model.pt
+    launch --nproc 4 --max-restarts 3 --standby train.py
 
-It runs unchanged under torchrun. With --checkpoint it resumes after a restart, and ends with the
-same weights as a run that was never disturbed.
+After a restart it goes on from its last step, and ends with the same weights as a run that was
+never disturbed. For that it needs the `ranklaunch` package, or else --checkpoint. It runs unchanged
+under torchrun.
 """
 
 import argparse
+import gc
 import hashlib
 import os
 from pathlib import Path
+from typing import Any, Optional
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+
+try:
+    import ranklaunch
+except ImportError:
+    ranklaunch = None  # type: ignore[assignment]
 
 FEATURES, CLASSES, BATCH = 32, 8, 64
 
@@ -36,11 +44,20 @@ def make_batch(step: int, teacher: torch.Tensor) -> tuple[torch.Tensor, torch.Te
     return inputs, (inputs @ teacher).argmax(dim=1)
 
 
-def save(path: Path, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+def save(path: Path, step: int, state: dict[str, Any]) -> None:
     # A rank may be killed at any moment, so the file appears whole or not at all.
     draft = path.with_name(path.name + ".tmp")
-    torch.save({"step": step, "model": model.state_dict(), "optim": optimizer.state_dict()}, draft)
+    torch.save({"step": step, **state}, draft)
     draft.replace(path)
+
+
+def load_newest(path: Optional[Path], device: torch.device) -> tuple[int, Any]:
+    if ranklaunch and (kept := ranklaunch.restore()):
+        return kept
+    if path and path.exists():
+        state = torch.load(path, map_location=device)
+        return state["step"], state
+    return 0, None
 
 
 def fingerprint(model: nn.Module) -> str:
@@ -55,12 +72,10 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     model = nn.Sequential(nn.Linear(FEATURES, 64), nn.ReLU(), nn.Linear(64, CLASSES)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=args.lr, momentum=0.9)
 
-    done = 0
-    if args.checkpoint and args.checkpoint.exists():
-        state = torch.load(args.checkpoint, map_location=device)
+    done, state = load_newest(args.checkpoint, device)
+    if state:
         model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optim"])
-        done = state["step"]
         if first:
             print(f"resumed after step {done}")
 
@@ -74,8 +89,11 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        state = {"model": model.state_dict(), "optim": optimizer.state_dict()}
+        if ranklaunch:
+            ranklaunch.keep(step, state, replicated=True)  # under DDP, all ranks' are the same
         if first and args.checkpoint and (step % args.save_every == 0 or step == args.steps):
-            save(args.checkpoint, step, model, optimizer)
+            save(args.checkpoint, step, state)
         if first and (step == 1 or step % args.log_every == 0):
             print(f"step {step:4}  loss {loss.item():.4f}")
     if first:
@@ -92,6 +110,8 @@ def main() -> None:
     train(args, device)
     # No rank may close its connections while another still reads from them.
     dist.barrier()
+    # While DDP's remains refer to gloo, its threads outlive the group, and can abort the exit.
+    gc.collect()
     dist.destroy_process_group()
 
 

@@ -1,0 +1,399 @@
+"""`ranklaunch.keep` and `restore` on one node, and --keep-dir."""
+
+import os
+import random
+import re
+import shutil
+import signal
+import sys
+
+import disks
+import pytest
+import ranklaunch
+from cgroups import entering, memory_cgroup
+from harness import EXAMPLE, ROOT, wait_until
+from keeping import COUNTER, STANDING_BY, WITH_RANKLAUNCH, hold_at, saved_steps, starts
+from machines import with_mounts
+
+disk = disks.disk  # a fixture
+
+
+def start(launch, *args, source=COUNTER, words=(), env=None, **options):
+    env = {**WITH_RANKLAUNCH, **(env or {})}
+    return launch.start("--linger", 0, *args, launch.write(source), *words, env=env, **options)
+
+
+def run_until(launch, step, *args, ranks=2, words=(), **options):
+    """A job that is preempted once it has kept `step`."""
+    hold_at(launch, step)
+    job = start(launch, "-n", ranks, "--keep-dir", "kept", *args, words=words, **options)
+    job.wait_for(" has ", ranks)
+    if starts(job)[0][1] < step:
+        job.wait_for(f"kept {step}.", ranks)
+    return job.signal(signal.SIGTERM).wait(143)
+
+
+def restored(job):
+    [step] = {step for _, step, _ in starts(job)}
+    return step
+
+
+def test_outside_launch_it_does_nothing(monkeypatch):
+    monkeypatch.delenv("LAUNCH_KEEP", raising=False)
+    assert ranklaunch.keep(1, object()) is None and ranklaunch.restore() is None
+
+
+def test_every_kind_of_value_comes_back_as_it_was(launch):
+    source = """
+        import argparse, collections, os
+        import numpy, torch
+        import ranklaunch
+
+        def make():
+            torch.manual_seed(0)
+            model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3))
+            optimizer = torch.optim.AdamW(model.parameters())
+            model(torch.randn(4, 3)).sum().backward()
+            optimizer.step()
+            tied = torch.randn(2, 3)
+            odd = [tied.t(), torch.tensor(1j), torch.empty(0, 2), torch.ones(3).bfloat16() * 7]
+            odd += [torch.tensor([True]), torch.eye(2).to_sparse(), tied.expand(2, 2, 3)]
+            return {
+                "tensors": [model.state_dict(), optimizer.state_dict()["state"], odd],
+                "tied": [tied, tied.detach()],
+                "parameter": model[0].weight,
+                "arrays": [numpy.eye(2, 3).T, numpy.array(["é"]), numpy.array([None])],
+                "plain": [argparse.Namespace(lr=0.1), collections.deque([b"\\xff"]), 2**80, None],
+                "generator": torch.get_rng_state(),
+            }
+
+        if not (kept := ranklaunch.restore()):
+            ranklaunch.keep(5, make())
+            os._exit(1)
+        (step, state), wanted = kept, make()
+        for later in range(6, 10):
+            ranklaunch.keep(later, {"filler": torch.zeros(10000)})
+        for name in "tensors", "tied", "parameter", "generator":
+            torch.testing.assert_close(state[name], wanted[name], rtol=0, atol=0)
+        assert all(map(numpy.array_equal, state["arrays"], wanted["arrays"]))
+        assert step == 5 and state["plain"] == wanted["plain"] and state["tensors"][0]._metadata
+        assert state["tied"][0] is state["tied"][1] and state["parameter"].requires_grad
+        state["tied"][0].add_(1)
+    """
+    job = start(launch, "--max-restarts", 1, source=source).wait(0)
+    assert "the ranks resume from step 5" in job.err and "Warning" not in job.err
+
+
+def test_whenever_a_rank_is_killed_all_get_one_whole_step(launch):
+    dice, kills = random.Random(0), 30
+    job = start(launch, "-n", 3, "--max-restarts", kills, env={"SIZE": 2 << 20})
+    for attempt in range(kills + 1):
+        job.wait_for(" has ", 3 * (attempt + 1))
+        newest = starts(job)[-3:]
+        [step] = {step for _, step, _ in newest}
+        target = step + dice.randint(2, 6)
+        for rank in range(3):
+            job.wait_for(f"rank {rank} kept {target}.")
+        assert attempt == 0 or step >= reached  # noqa: F821
+        reached = target  # noqa: F841
+        if attempt < kills:
+            os.kill(dice.choice(newest)[2], signal.SIGKILL)
+    (launch.folder / "done").touch()
+    job.signal(signal.SIGTERM).wait()
+    assert "Traceback" not in job.err and not re.search(r"restart \d+ of \d+ in", job.err)
+
+
+def test_the_example_ends_with_the_same_weights_after_50_kills(launch):
+    env = {**WITH_RANKLAUNCH, "LAUNCH_DEBUG": 1}
+    train = [EXAMPLE, "--steps", 3000, "--log-every", 1]
+    expected = launch.run("-n", 2, *train, env=env).out.splitlines()[-1]
+    options = "--standby --preload --linger 0 --max-restarts 50 --event-log-handler console"
+    job, dice = launch.start("-n", 2, *options.split(), *train, env=env), random.Random(0)
+    for kill in range(50):
+        job.wait_for("started, with pid", 2 * kill + 2)
+        since = len(job.out)
+        steps = dice.randint(1, 30)
+        wait_until(lambda: job.out.count("loss", since) >= steps)  # noqa: B023
+        pid = int(dice.choice(re.findall(r"started, with pid (\d+)", job.err)[-2:]))
+        if kill % 17 == 0:
+            os.kill(pid, signal.SIGSTOP)
+            attempt_began = job.err.rindex("started, with pid")
+            wait_until(lambda: STANDING_BY in job.err[attempt_began:])  # noqa: B023
+        os.kill(pid, signal.SIGKILL)
+    assert job.wait(0).out.splitlines()[-1] == expected
+    # A step is printed once it is kept, so at most the one under way is done again.
+    printed = [int(step) for step in re.findall(r"step +(\d+) +loss", job.out)]
+    assert printed == sorted(set(printed)) and "after 50 restarts" in job.err
+
+
+def test_a_preempted_job_is_saved_without_a_handler_and_the_next_starts_there(launch):
+    assert "step 7 is saved in" in run_until(launch, 7).err
+    assert restored(run_until(launch, 9)) == 7
+    step, state = ranklaunch.read_kept(launch.folder / "kept", rank=1)
+    assert (step, state) == (9, {"rank": 1, "filler": b"\t" * 1000})
+    with pytest.raises(ValueError, match="no rank 2"):
+        ranklaunch.read_kept(launch.folder / "kept", rank=2)
+
+
+def test_it_is_saved_even_if_launch_is_killed(launch):
+    hold_at(launch, 3)
+    job = start(launch, "--keep-dir", "kept").wait_for("kept 3.")
+    job.signal(signal.SIGKILL).wait()
+    wait_until(lambda: not launch.survivors())
+    assert ranklaunch.read_kept(launch.folder / "kept")[0] == 3
+
+
+def test_saves_in_the_background_leave_the_last_two_and_what_is_not_ours(launch):
+    kept = launch.folder / "kept"
+    notes = launch.write("mine", "kept/step-1_ranks-2_1/notes.txt")
+    hold_at(launch, 0)
+    job = start(launch, "-n", 2, "--keep-dir", kept, "--keep-every", 0)
+    for step in 2, 4, 6, 8:
+        hold_at(launch, step)
+        wait_until(lambda: len(list(kept.glob(f"step-{step}_*/rank-?.state"))) == 2)  # noqa: B023
+    wait_until(lambda: len(saved_steps(kept)) == 3)
+    job.signal(signal.SIGTERM).wait(143)
+    assert notes.exists() and saved_steps(kept)[-1] == 8
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[200] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (flip_a_bit, "its checksum differs"),
+        (lambda path: os.truncate(path, 500), "cut short"),
+        (lambda path: os.truncate(path, 0), "cut short"),
+        (lambda path: shutil.copy(path.with_name("rank-0.state"), path), "another step or rank"),
+        (lambda path: path.write_bytes(b"LAUNCHKS\2" + path.read_bytes()[9:]), "format 2"),
+    ],
+)
+def test_a_damaged_file_falls_back_to_the_save_before_and_says_so(launch, damage, said):
+    run_until(launch, 2)
+    run_until(launch, 4)
+    [path] = (launch.folder / "kept").glob("step-4_*/rank-1.state")
+    damage(path)
+    with pytest.warns(UserWarning, match="passed over"):
+        assert [ranklaunch.read_kept(launch.folder / "kept", rank)[0] for rank in (0, 1)] == [2, 2]
+    job = run_until(launch, 3)
+    assert restored(job) == 2 and said in job.err and str(path) in job.err
+
+
+def test_only_a_replicated_state_fits_a_world_of_another_size(launch):
+    run_until(launch, 4)
+    job = run_until(launch, 1, ranks=3)
+    assert restored(job) == 0 and "step 4 was kept by 2 ranks, and this world has 3" in job.err
+    assert restored(run_until(launch, 4)) == 4
+    shutil.rmtree(launch.folder / "kept")
+    run_until(launch, 5, words=["replicated"])
+    assert len(list((launch.folder / "kept").glob("*/*"))) == 1
+    assert restored(run_until(launch, 5, ranks=3, words=["replicated"])) == 5
+
+
+def test_a_full_disk_warns_and_training_goes_on(launch):
+    full = with_mounts("mkdir kept; mount -t tmpfs -o size=16k none kept")
+    hold_at(launch, 2)
+    job = start(launch, "--keep-dir", "kept", "--keep-every", 0, env={"SIZE": 99999}, prefix=full)
+    job.wait_for("No space left on device; training goes on")
+    hold_at(launch, 50)
+    job.wait_for("kept 50.")
+    (launch.folder / "done").touch()
+    assert job.wait(125).err.count("No space") == 2  # once more at the end
+    assert "the ranks succeeded, but --keep-dir lacks their last step" in job.err
+    assert "lacks their last step" in launch.run("ctl", "show").out
+
+
+def end_on_a_stalled_disk(launch, disk):
+    hold_at(launch, 2)
+    job = start(launch, "--keep-dir", disk.path).wait_for("kept 2.")
+    disk.stall()
+    (launch.folder / "done").touch()
+    return job.wait_for("Ctrl-C gives that up")
+
+
+def test_ctrl_c_gives_up_a_last_save_that_stalls(launch, disk):
+    job = end_on_a_stalled_disk(launch, disk).signal(signal.SIGINT)
+    job.wait_for("the last kept state is not saved")
+    disk.resume()
+    job.wait(130)
+
+
+def test_sigterm_does_not_give_up_a_last_save_that_stalls(launch, disk):
+    job = end_on_a_stalled_disk(launch, disk).signal(signal.SIGTERM)
+    disk.resume()
+    assert "not saved" not in job.wait().err
+    assert ranklaunch.read_kept(disk.path)[0] == 2
+
+
+def test_a_new_job_does_not_bury_the_only_save_for_want_of_one_file(launch):
+    run_until(launch, 2)
+    next((launch.folder / "kept").glob("*/rank-1.state")).unlink()
+    assert "can be read by all ranks" in start(launch, "-n", 2, "--keep-dir", "kept").wait(1).err
+    assert saved_steps(launch.folder / "kept") == [2]
+
+
+def test_a_job_in_which_only_rank_0_keeps_is_warned(launch):
+    source = "import os, ranklaunch\nif os.environ['RANK'] == '0': ranklaunch.keep(1, 'state')"
+    job = start(launch, "-n", 2, "--keep-dir", "kept", source=source).wait(0)
+    assert "every rank must call keep" in job.err
+
+
+def test_a_state_that_cannot_fit_is_refused_at_the_first_call(launch):
+    with memory_cgroup(400 << 20) as group:
+        source = "import numpy, ranklaunch; ranklaunch.keep(1, numpy.empty(150 << 20, 'b'))"
+        job = start(launch, "-n", 2, source=source, prefix=entering(group)).wait(1)
+    assert "MemoryError: keeping 150 MiB for each of 2 ranks takes up to 2 times that" in job.err
+
+
+def test_memory_stays_at_twice_the_state(launch):
+    hold_at(launch, 100)
+    job = start(launch, "-n", 2).wait_for("kept 100.", 2)
+    with open(f"/proc/{job.pid}/task/{job.pid}/children") as children:
+        descriptors = f"/proc/{int(children.read())}/fd"
+    targets = [os.readlink(f"{descriptors}/{fd}") for fd in os.listdir(descriptors)]
+    assert sum("launch-kept-state" in target for target in targets) == 4
+    job.signal(signal.SIGTERM).wait(143)
+
+
+def test_a_state_that_fails_again_and_again_gives_way_to_an_older_one(launch):
+    source = """
+        import os, ranklaunch
+
+        step, state = ranklaunch.restore() or (0, "sound")
+        print("from", step)
+        while step < 9:
+            assert state == "sound", "the loss is not a number"
+            step += 1
+            if step == 5 and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+                state = "poisoned"
+            ranklaunch.keep(step, state)
+    """
+    job = start(launch, "--max-restarts", 3, source=source).wait(0)
+    assert job.out.split()[1::2] == ["0", "5", "5", "4"]
+    assert "again and again" in job.err and "step 4, an older state" in job.err
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        ("keep(2, 0); keep(1, 0)", "steps must rise from 2 on"),
+        ("keep(-1, 0)", "from 0 on"),
+        ("keep(0.5, 0)", "TypeError"),
+        ("keep(1, lambda: 0)", "pickle"),
+        ("os.environ['RANK'] = '7'; keep(1, 0)", "no rank of this launcher"),
+    ],
+)
+def test_a_wrong_call_raises_with_the_cause(launch, call, said):
+    assert (
+        said in start(launch, source=f"import os; from ranklaunch import keep; {call}").wait(1).err
+    )
+
+
+def test_a_rank_that_keeps_alone_is_told_why_it_waits(launch):
+    source = """
+        import os, signal, ranklaunch
+
+        for step in range(9) if os.environ["RANK"] == "0" else []:
+            ranklaunch.keep(step, None)
+        signal.pause()
+    """
+    job = start(launch, "-n", 2, source=source).wait_for("every rank must call keep()")
+    job.signal(signal.SIGTERM).wait(143)
+
+
+@pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        (["--keep-every", "1m"], "give that too"),
+        (["--keep-copies", 1], "the job has fewer"),
+        (["--keep-dir", "/dev/null/kept"], "cannot write there"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(launch, args, said):
+    assert said in launch.run(*args, "true", status=2).err
+
+
+def test_what_release_0_2_saved_is_read_by_a_job_and_without_one(launch):
+    shutil.copytree(ROOT / "tests/released/0.2.0/kept", launch.folder / "kept")
+    source = """
+        import sys, ranklaunch
+
+        step, state = ranklaunch.read_kept("kept") if "alone" in sys.argv else ranklaunch.restore()
+        print(step, state["tensor"].tolist(), state["array"].tolist(), state["plain"])
+    """
+    job = start(launch, "--keep-dir", "kept", source=source).wait(0)
+    alone = launch.start_command(sys.executable, "job.py", "alone", env=WITH_RANKLAUNCH).wait(0)
+    assert job.out == alone.out == "12 [[0.0, 1.0], [2.0, 3.0]] [1, 2] {'name': 'héllo'}\n"
+
+
+def test_a_fused_optimizer_goes_on_exactly_with_channels_last(launch):
+    source = """
+        import os, sys, numpy, torch, ranklaunch
+        torch.manual_seed(0)
+        model = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        optimizer, data = torch.optim.AdamW(model.parameters(), fused=True), torch.randn(2, 3, 5, 5)
+        table = numpy.arange(6).reshape(2, 3).T
+        done, state = ranklaunch.restore() or (0, None)
+        if state:
+            model.load_state_dict(state[0]), optimizer.load_state_dict(state[1])
+            assert state[2].strides == table.strides and (state[2] == table).all()
+        for step in range(done + 1, 9):
+            model(data).square().sum().backward()
+            optimizer.step(), optimizer.zero_grad()
+            ranklaunch.keep(step, [model.state_dict(), optimizer.state_dict(), table])
+            if step == 4 and "fail" in sys.argv:
+                os._exit(1)
+        print(model.weight.tolist())
+    """
+    disturbed = start(launch, "--max-restarts", 1, source=source, words=["fail"]).wait(0)
+    assert "from step 4" in disturbed.err
+    assert disturbed.out == start(launch, source=source).wait(0).out
+
+
+def test_the_newest_state_is_saved_before_an_older_one_is_tried(launch):
+    run_until(launch, 2, ranks=1)
+    source = """
+        import ranklaunch
+        if ranklaunch.restore()[0] == 2 and open("data").read():
+            for step in range(3, 50):
+                ranklaunch.keep(step, step)
+        open("data", "w")
+        raise OSError("the data is gone")
+    """
+    launch.write("there", "data")
+    job = start(launch, "--keep-dir", "kept", "--max-restarts", 5, source=source).wait(1)
+    assert "an older state" in job.err and ranklaunch.read_kept(launch.folder / "kept") == (49, 49)
+
+
+def test_a_job_that_fails_more_often_than_it_saves_still_saves_and_prunes(launch):
+    source = """
+        import os, ranklaunch, time
+        step, _ = ranklaunch.restore() or (0, None)
+        ranklaunch.keep(step + 1, 0)
+        time.sleep(0.1)
+        os._exit(1)
+    """
+    args = ["--keep-dir", "kept", "--keep-every", 0.5, "--max-restarts", 9999]
+    job, seen = start(launch, *args, source=source), set()
+
+    def the_first_saves_are_gone():
+        seen.update(present := saved_steps(launch.folder / "kept"))
+        return len(seen) >= 4 and min(present) > sorted(seen)[1]
+
+    wait_until(the_first_saves_are_gone)
+    job.signal(signal.SIGTERM).wait()
+
+
+def test_saves_that_cannot_be_read_are_not_buried_by_a_new_beginning(launch):
+    run_until(launch, 4)
+    [path] = (launch.folder / "kept").glob("step-4_*/rank-1.state")
+    path.rename(launch.folder / "away")
+    path.symlink_to("nowhere")
+    job = start(launch, "-n", 2, "--keep-dir", "kept", "--max-restarts", 1).wait(1)
+    assert "no save in kept can be read by all ranks" in job.err and not starts(job)
+    (launch.folder / "away").replace(path)
+    assert restored(run_until(launch, 4)) == 4
