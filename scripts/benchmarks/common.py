@@ -12,10 +12,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+PEERS = os.environ.get("BENCH_PEERS", "")  # where scripts/bench has installed Python peers
 LAUNCH = [str(BUILD / "launch")]
 os.environ["PYTHON_EXEC"] = sys.executable
 os.environ["TORCH_CPP_LOG_LEVEL"] = "ERROR"  # it warns of every connection where DNS is absent
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+FT_LAUNCHER = [sys.executable, "-m", "nvidia_resiliency_ext.fault_tolerance.launcher"]
+FT_LAUNCHER += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:29400"]
 
 
 def wall_time(command: Sequence[str], limit: float = 60) -> float:

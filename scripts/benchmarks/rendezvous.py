@@ -18,13 +18,14 @@ RANK = ["--no-python", "sh", "-c", 'echo "$RANK $WORLD_SIZE $(date +%s.%N)"; exe
 
 def meet(nodes: int, *token: str) -> list[float]:
     command = [str(BUILD / "bench_rendezvous"), str(nodes), *token]
-    runs = [subprocess.check_output(command).split() for _ in range(5)]
+    # In a slow meeting, each of thousands of nodes says whom it waits for.
+    runs = [subprocess.check_output(command, stderr=subprocess.DEVNULL).split() for _ in range(3)]
     return [statistics.median(map(float, figure)) for figure in zip(*runs, strict=True)]
 
 
 def report_meeting() -> None:
     rows = []
-    for nodes in (100, 300, 1000, 4000):
+    for nodes in (100, 1000, 4000, 16000):
         seconds, host_cpu = meet(nodes)
         sealed = meet(nodes, "token")[0]
         times = [f"{value * 1000:.0f} ms" for value in (seconds, sealed)]

@@ -1,12 +1,13 @@
 // Four processes in a ring over loopback, each calling the next. For rpc.py.
 //
-//     bench_rpc THREADS [TOKEN]     0 threads is a bare socket
+//     bench_rpc THREADS [TOKEN]     0 threads is a bare socket, with TLS if there is a token
 //
 // Prints the slowest process's seconds for the light calls and for the heavy ones, and its 99th
 // percentile for one light call during heavy traffic.
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -22,6 +23,7 @@
 
 #include "base/error.hpp"
 #include "net/address.hpp"
+#include "net/openssl.hpp"
 #include "os/net.hpp"
 #include "rpc/connection.hpp"
 
@@ -59,11 +61,64 @@ double timed(const std::function<void()>& work) {
   return seconds;
 }
 
-void receive(int socket, std::string& bytes) {
-  require(::recv(socket, bytes.data(), bytes.size(), MSG_WAITALL) == std::ssize(bytes));
+unsigned give_key(SSL* /*session*/, const char* /*name*/, unsigned char* into, unsigned /*room*/) {
+  std::fill_n(into, 32, 'k');
+  return 32;
 }
 
-Figures measure_bare(int next, int previous) {
+unsigned give_name_and_key(SSL* session, const char* /*hint*/, char* name, unsigned /*name_room*/,
+                           unsigned char* into, unsigned room) {
+  std::copy_n("bench", 6, name);
+  return give_key(session, name, into, room);
+}
+
+/// A blocking socket that is used in one direction. With TLS it has the cipher that launch uses.
+class BareSocket {
+ public:
+  BareSocket(const os::Fd& socket, bool encrypted, net::Side side) : socket_(socket.get()) {
+    if (!encrypted) return;
+    SSL_CTX* context = OPENSSL(SSL_CTX_new)(OPENSSL(TLS_method)());
+    OPENSSL(SSL_CTX_set_ciphersuites)(context, "TLS_AES_128_GCM_SHA256");
+    OPENSSL(SSL_CTX_set_psk_client_callback)(context, give_name_and_key);
+    OPENSSL(SSL_CTX_set_psk_server_callback)(context, give_key);
+    tls_ = OPENSSL(SSL_new)(context);
+    OPENSSL(SSL_set_fd)(tls_, socket_);
+    side == net::Side::kCaller ? OPENSSL(SSL_set_connect_state)(tls_)
+                               : OPENSSL(SSL_set_accept_state)(tls_);
+  }
+
+  void send(const std::string& bytes) const {
+    require(tls_ != nullptr ? OPENSSL(SSL_write)(tls_, bytes.data(), bytes.size()) > 0
+                            : os::write_all(socket_, bytes) == 0);
+  }
+
+  void receive(std::string& bytes) const {
+    for (std::size_t done = 0; done < bytes.size();) {
+      const auto got = tls_ != nullptr
+                           ? OPENSSL(SSL_read)(tls_, &bytes[done], bytes.size() - done)
+                           : ::recv(socket_, &bytes[done], bytes.size() - done, MSG_WAITALL);
+      require(got > 0);
+      done += got;
+    }
+  }
+
+ private:
+  int socket_;
+  SSL* tls_ = nullptr;
+};
+
+/// Between a process and the next. One TLS session cannot serve two threads, so a bare socket's
+/// replies come back on a connection of their own.
+struct Link {
+  std::pair<os::Fd, os::Fd> calls;
+  std::pair<os::Fd, os::Fd> replies;
+};
+
+Figures measure_bare(const Link& next, const Link& previous, bool encrypted) {
+  const BareSocket calls_out(next.calls.first, encrypted, net::Side::kCaller);
+  const BareSocket replies_in(next.replies.second, encrypted, net::Side::kListener);
+  const BareSocket calls_in(previous.calls.second, encrypted, net::Side::kListener);
+  const BareSocket replies_out(previous.replies.first, encrypted, net::Side::kCaller);
   const auto batch = [&](int count, std::size_t size) {
     std::string request(size, 'x');
     std::string echo = request;
@@ -71,14 +126,14 @@ Figures measure_bare(int next, int previous) {
     return timed([&] {
       const std::jthread server([&] {
         for (int i = 0; i < count; ++i) {
-          receive(previous, echo);
-          os::write_all(previous, echo);
+          calls_in.receive(echo);
+          replies_out.send(echo);
         }
       });
       const std::jthread sender([&] {
-        for (int i = 0; i < count; ++i) os::write_all(next, request);
+        for (int i = 0; i < count; ++i) calls_out.send(request);
       });
-      for (int i = 0; i < count; ++i) receive(next, reply);
+      for (int i = 0; i < count; ++i) replies_in.receive(reply);
     });
   };
   batch(kHeavyCalls, kHeavySize);
@@ -156,17 +211,18 @@ int run(int threads, const std::string& token) {
   pthread_barrierattr_init(&across_processes);
   pthread_barrierattr_setpshared(&across_processes, PTHREAD_PROCESS_SHARED);
   pthread_barrier_init(&shared->barrier, &across_processes, kProcesses);
-  std::array<std::pair<os::Fd, os::Fd>, kProcesses> links;
-  std::generate(links.begin(), links.end(), connected_pair);
+  std::array<Link, kProcesses> links;
+  for (Link& link : links) link = {connected_pair(), connected_pair()};
   for (int i = 0; i < kProcesses; ++i) {
     if (::fork() != 0) continue;
     ::alarm(120);  // the others would wait for ever for one that fails
     ::setsid();    // as torch's ranks are, which the kernel may give a share of the CPU each
-    os::Fd& next = links[i].first;
-    os::Fd& previous = links[(i + kProcesses - 1) % kProcesses].second;
+    Link& next = links[i];
+    Link& previous = links[(i + kProcesses - 1) % kProcesses];
     shared->figures[i] = threads == 0
-                             ? measure_bare(next.get(), previous.get())
-                             : measure_rpc(std::move(next), std::move(previous), threads, token);
+                             ? measure_bare(next, previous, !token.empty())
+                             : measure_rpc(std::move(next.calls.first),
+                                           std::move(previous.calls.second), threads, token);
     return 0;
   }
   for (int status = 0; ::wait(&status) > 0;) require(status == 0);

@@ -86,6 +86,7 @@ def main() -> None:
     ours = str(BUILD / "bench_rpc")
     results = [("bare socket", "", measure([ours, "0"], ROUNDS))]
     results += [("launch", str(n), measure([ours, str(n)], ROUNDS)) for n in THREADS]
+    results += [("bare TLS socket", "", measure([ours, "0", "t"], ROUNDS))]
     results += [
         ("launch, with a token", str(n), measure([ours, str(n), "t"], ROUNDS)) for n in THREADS
     ]

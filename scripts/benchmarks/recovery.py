@@ -1,0 +1,227 @@
+"""What a failure costs, under torchrun, NVIDIA's ft_launcher and launch."""
+
+import contextlib
+import os
+import queue
+import signal
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from common import FT_LAUNCHER, LAUNCH, PEERS, ROOT, TORCHRUN, print_table
+
+STANDBY = [*LAUNCH, "--standby"]
+AT_ONCE = ["--linger", "0"]
+FAILURE_EVERY, FAILURES = 10, 4
+# By the state's MiB, the steps between saves that are tried: those around Young's optimum.
+SAVE_INTERVALS = {4: (1, 2), 64: (2, 5)}
+
+HEADER = """
+import os, sys, time
+from dotenv import load_dotenv
+load_dotenv()
+{imports}
+import torch.distributed as dist
+
+imported = time.monotonic()
+def report(step):
+    if os.environ["RANK"] == "0":
+        os.write(1, f"step {{step}} {{os.getpid()}} {{time.monotonic()}} {{imported}}\\n".encode())
+"""
+
+# A step mostly waits, as for a GPU. The command line may say how to save, and how many MiB.
+DDP = """
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+how, mib = sys.argv[1:] or ("", 0)
+weights = torch.ones(int(mib) << 18)
+if how == "keep":
+    step, saved = ranklaunch.restore() or (0, None)
+else:
+    step, saved = torch.load("state.pt") if os.path.exists("state.pt") else (0, None)
+if saved:
+    model.load_state_dict(saved["model"])
+    weights.copy_(saved["weights"])
+while True:
+    step += 1
+    optimizer.zero_grad()
+    model(torch.randn(64, 256)).square().mean().backward()
+    optimizer.step()
+    time.sleep(0.2 if how else 0.02)
+    state = {"model": model.state_dict(), "weights": weights}
+    if how == "keep":
+        ranklaunch.keep(step, state, replicated=True)
+    elif how.isdigit() and step % int(how) == 0 and dist.get_rank() == 0:
+        torch.save((step, state), "state.tmp")
+        os.replace("state.tmp", "state.pt")
+    report(step)
+"""
+
+TRAINER = """
+class Reporter(transformers.TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        report(state.global_step)
+
+config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=32, vocab_size=64)
+data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 10000
+args = transformers.TrainingArguments(
+    "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True, report_to=[]
+)
+model = transformers.GPT2LMHeadModel(config)
+Trainer(model, args, train_dataset=data, callbacks=[Reporter()]).train()
+"""
+
+SCRIPTS = {
+    "Lightning": HEADER.format(imports="import lightning, torch") + DDP,
+    "Trainer": HEADER.format(
+        imports="import torch, transformers, wandb\nfrom transformers import Trainer"
+    )
+    + TRAINER,
+}
+TIDY = HEADER.replace("load_dotenv()", "").format(imports="import torch, ranklaunch") + DDP
+
+
+class Step(NamedTuple):
+    number: int
+    pid: int
+    time: float
+    imported: float
+
+
+class Job:
+    """Two ranks, of which the first reports its steps."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self.standing_by = threading.Semaphore(0)
+        self._steps: queue.Queue[Step] = queue.Queue()
+        threading.Thread(target=self._read, args=[process], daemon=True).start()
+
+    def _read(self, process: "subprocess.Popen[str]") -> None:
+        for line in process.stdout or ():
+            if line.startswith("step "):
+                _, number, pid, now, imported = line.split()
+                self._steps.put(Step(int(number), int(pid), float(now), float(imported)))
+            elif "the next ranks are ready" in line:
+                self.standing_by.release()
+
+    def step_after(self, moment: float, other_than: int = 0) -> Step:
+        while True:
+            step = self._steps.get(timeout=120)
+            if step.time >= moment and step.pid != other_than:
+                return step
+
+    def step_time(self) -> float:
+        first = self.step_after(time.monotonic())
+        last = self.step_after(first.time + 2)
+        return (last.time - first.time) / (last.number - first.number)
+
+
+@contextlib.contextmanager
+def running(launcher: list[str], source: str, *words: str) -> Iterator[Job]:
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "LAUNCH_DEBUG": "1"}
+    env["PYTHONPATH"] = f"{ROOT / 'lib/python'}:{PEERS if launcher == FT_LAUNCHER else ''}".strip(
+        ":"
+    )
+    if launcher in (TORCHRUN, FT_LAUNCHER):
+        # Without a fresh store, gloo ranks fail to find each other after a restart.
+        env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    options = ["--nproc-per-node=2", "--max-restarts=99", "--local-addr=127.0.0.1"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.py").write_text(source)
+        Path(folder, ".env").write_text("WANDB_MODE=offline\n")
+        process = subprocess.Popen(
+            [*launcher, *options, "job.py", *words],
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        try:
+            yield Job(process)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def restart(launcher: list[str], source: str) -> list[float]:
+    """From a kill to the next step; the script's own set-up within that; and a running step."""
+    samples = []
+    with running(launcher, source) as job:
+        for _ in range(3):
+            victim = job.step_after(time.monotonic()).pid
+            if "--standby" in launcher:
+                job.standing_by.acquire()
+            step_time, killed = job.step_time(), time.monotonic()
+            os.kill(victim, signal.SIGKILL)
+            step = job.step_after(killed, victim)
+            samples.append([step.time - killed, step.time - step.imported, step_time])
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def steps_a_second(launcher: list[str], how: object, mib: int, failures: int) -> float:
+    with running(launcher, TIDY, str(how), str(mib)) as job:
+        first = last = job.step_after(job.step_after(0).time + 2)
+        for failure in range(failures):
+            last = job.step_after(first.time + (failure + 0.1) * FAILURE_EVERY)
+            os.kill(last.pid, signal.SIGKILL)
+        last = job.step_after(first.time + max(failures, 1) * FAILURE_EVERY)
+    return (last.number - first.number) / (last.time - first.time)
+
+
+def print_restarts() -> None:
+    launchers = {
+        "torchrun": TORCHRUN,
+        "ft_launcher": FT_LAUNCHER,
+        "launch --standby": STANDBY,
+        "launch --standby --linger 0": [*STANDBY, *AT_ONCE],
+    }
+    rows = []
+    for script, source in SCRIPTS.items():
+        results = {name: restart(launcher, source) for name, launcher in launchers.items()}
+        base = results["torchrun"][0]
+        rows += [
+            [
+                script,
+                name,
+                f"{again:.2f} s ({base / again:.1f}x)",
+                f"{own:.2f} s",
+                f"{step * 1000:.1f} ms",
+            ]
+            for name, (again, own, step) in results.items()
+        ]
+    header = ["script", "launcher", "kill to next step", "of that, after the imports", "a step"]
+    print_table("Restarts, with the gain over torchrun", header, rows)
+
+
+def print_useful_share() -> None:
+    undisturbed = steps_a_second(LAUNCH, "unsaved", 0, 0)
+
+    def share(launcher: list[str], how: object, mib: int) -> float:
+        return steps_a_second(launcher, how, mib, FAILURES) / undisturbed
+
+    def best_share(launcher: list[str], mib: int) -> str:
+        best, every = max((share(launcher, n, mib), n) for n in SAVE_INTERVALS[mib])
+        return f"{best:.1%} (every {every})"
+
+    rows = [
+        [name, *(best_share(launcher, mib) for mib in SAVE_INTERVALS)]
+        for name, launcher in {"torchrun": TORCHRUN, "ft_launcher": FT_LAUNCHER}.items()
+    ]
+    for options in ["--standby"], ["--standby", *AT_ONCE], ["--standby", "--preload", *AT_ONCE]:
+        shares = (share([*LAUNCH, *options], "keep", mib) for mib in SAVE_INTERVALS)
+        rows.append([" ".join(["launch", *options]), *(f"{one:.1%}" for one in shares)])
+    header = ["", *(f"a state of {mib} MiB" for mib in SAVE_INTERVALS)]
+    print_table(f"The useful share of time, with a failure every {FAILURE_EVERY} s", header, rows)
+
+
+if __name__ == "__main__":
+    print_restarts()
+    print_useful_share()
