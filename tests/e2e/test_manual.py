@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def documented_commands():
-    texts = [page.read_text() for page in PAGES]
+    texts = [page.read_text() for page in PAGES if page.name != "recipes.md"]  # it has its own
     lines = [
         line
         for text in texts
