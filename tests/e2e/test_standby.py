@@ -5,6 +5,7 @@ import re
 import signal
 import textwrap
 import time
+from pathlib import Path
 
 import multinode
 import pytest
@@ -98,6 +99,17 @@ def standing_by(launch, job):
     running = {rank["pid"] for rank in multinode.ranks(job)}
     named = [pid for pid in launch.survivors() if "python" in os.readlink(f"/proc/{pid}/exe")]
     return [pid for pid in named if pid not in running]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="no autogroups")
+@pytest.mark.parametrize("options", [[], ["--preload"]], ids=["plain", "preload"])
+def test_their_sessions_give_way_during_the_imports_only(launch, options):
+    header = "extra['importing'] = open('/proc/self/autogroup').read().split()[-1]"
+    job = start(launch, "-n", 2, *options, script(launch, header)).wait_for(STANDING_BY)
+    for rank in restart(launch, job, 2):
+        assert rank["importing"] == "5"
+        assert Path(f"/proc/{rank['pid']}/autogroup").read_text().endswith(" nice 0\n")
+    stop(job)
 
 
 def test_they_give_way_while_they_wait_and_ignore_a_schedulers_signal(launch):

@@ -42,7 +42,7 @@ FUNCTIONS = {
 # Those of os.path and pathlib that look at a file. Each has the path as its first argument.
 LOOKS = {"exists", "lexists", "isfile", "isdir", "getmtime", "getsize", "stat", "is_file", "is_dir"}
 LOOKS |= {"realpath", "resolve", "readlink", "islink", "is_symlink"}
-_NAMES = {name for _, name in FUNCTIONS} | LOOKS
+PATH_MODULES = ("genericpath", "posixpath", "pathlib")
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NOT_OWN = ("<", os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
@@ -73,6 +73,9 @@ def state_of(path: str) -> object:
 
 
 class Guard:
+    # How the names of the modules begin whose functions `on_call` must hear of.
+    MODULES = (*(module for module, _ in FUNCTIONS), *PATH_MODULES)
+
     def __init__(self, pause: "Callable[[str], None]", volatile: "set[str]") -> None:
         """`pause` gets the place and the deed. `volatile` are files that are known to change."""
         self.files: dict[str, object] = {}
@@ -100,14 +103,11 @@ class Guard:
             self.files[path] = state_of(path)
             self.sources.append(path)
 
-    def on_call(self, frame: "FrameType", name: str) -> None:
-        """For each Python function that is called."""
-        if name not in _NAMES:
-            return
-        module = frame.f_globals.get("__name__", "")
+    def on_call(self, frame: "FrameType") -> None:
+        module, name = frame.f_globals["__name__"], frame.f_code.co_name
         if deed := FUNCTIONS.get((module, name)):
             self._judge(deed, frame, always=name == "_lazy_init")
-        elif name in LOOKS and module.startswith(("genericpath", "posixpath", "pathlib")):
+        elif name in LOOKS and module.startswith(PATH_MODULES):
             self._note_file(frame.f_locals.get(frame.f_code.co_varnames[0]), frame)
 
     def _on_event(self, event: str, args: "tuple[Any, ...]") -> None:

@@ -17,6 +17,7 @@ _signal = __import__("_signal")
 _select = __import__("select")
 
 LOOK_FOR_CHANGES_EVERY_MS = 1000
+NICER = 5  # as in lib/os/priority.cpp
 # A script that has one of these may yet set a variable that torch's compiler reads as it loads.
 COMPILER_WORDS = [b"TORCHDYNAMO", b"TORCHINDUCTOR", b"TORCH_COMPILE", b"TORCH_LOGS", b"TRITON_"]
 COMPILER_WORDS += [b"TMPDIR"]
@@ -73,6 +74,20 @@ def holds_gpu_memory() -> bool:
     return bool(context)
 
 
+def set_nice_of_session(nice: int) -> bool:
+    """A kernel with autogroups shares the CPU between sessions first, and each rank has its own.
+
+    Any user may set this back to 0, but all of them together only ten times a second. So it is not
+    left to launch, where the wait would delay a restart.
+    """
+    with open("/proc/self/autogroup", "wb", buffering=0) as file:
+        for _ in range(10):
+            if file.write(b"%d" % nice):
+                return True
+            _select.select([], [], [], 0.1)
+    return False
+
+
 class Standby:
     def __init__(self, make_guard: "Any", launcher: int, real_input: "int | None") -> None:
         self._launcher = launcher
@@ -83,24 +98,31 @@ class Standby:
         self._stop_line = 0.0
         self._rest_of_script = b""
         self._released = False
+        try:
+            self._session_gives_way = set_nice_of_session(NICER)
+        except OSError:
+            self._session_gives_way = False
         # Until it waits, where the script's handlers can be put aside.
         self._held_back = WARNINGS - _signal.pthread_sigmask(_signal.SIG_BLOCK, WARNINGS)
+        self._watched_modules: tuple[str, ...] = ()
         traced = sys.gettrace()
         sys.settrace(self._on_call)
-        self._guard: Any = None
-        self._guard = make_guard(
+        self._guard: Any = make_guard(
             self._pause_early, set(os.fsdecode(read(VOLATILE_LIST)).split("\0"))
         )
+        self._watched_modules = self._guard.MODULES
         if traced:
             self._pause_early("a debugger or a coverage tool traces the script")
             sys.settrace(traced)
 
     def _on_call(self, frame: "FrameType", _event: str, _arg: object) -> "Any":
-        if self._guard is None:
+        # Imports make millions of calls, so most must cost no more than these lines. Even reading
+        # `f_code` is slow, since it raises an audit event.
+        if frame.f_globals is not self._main:
+            if f"{frame.f_globals.get('__name__')}".startswith(self._watched_modules):
+                self._guard.on_call(frame)
             return None
-        name = frame.f_code.co_name
-        if name != "<module>" or frame.f_globals is not self._main or self._stop_line:
-            self._guard.on_call(frame, name)
+        if frame.f_code.co_name != "<module>" or self._stop_line:
             return None
         self._guard.note_source(frame.f_code.co_filename)
         source = read(frame.f_code.co_filename)
@@ -164,6 +186,8 @@ class Standby:
         handlers = {number: _signal.signal(number, lambda *_: None) for number in numbers}
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, self._held_back)
         __import__("gc").collect()  # which would otherwise fall due during the restart
+        while self._session_gives_way:
+            self._session_gives_way = not set_nice_of_session(0)
         poller = _select.poll()
         poller.register(self._launcher, _select.POLLIN)
         packet = b"?"
