@@ -69,7 +69,8 @@ class Reporter(transformers.TrainerCallback):
         report(state.global_step)
 
 config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=32, vocab_size=64)
-data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 10000
+# Enough to outlast the benchmark.
+data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 1000000
 args = transformers.TrainingArguments(
     "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True, report_to=[]
 )
