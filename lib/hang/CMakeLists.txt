@@ -5,5 +5,4 @@ launch_embed(launch_hang sitecustomize "${PROJECT_SOURCE_DIR}/lib/python/hook/si
 launch_embed(launch_hang inspector "${PROJECT_SOURCE_DIR}/lib/python/hook/inspector.py")
 launch_embed(launch_hang standby "${PROJECT_SOURCE_DIR}/lib/python/hook/standby.py")
 launch_embed(launch_hang early_guard "${PROJECT_SOURCE_DIR}/lib/python/hook/early_guard.py")
-launch_embed(launch_hang quick_exit "${PROJECT_SOURCE_DIR}/lib/python/hook/quick_exit.py")
 launch_embed(launch_hang jax_cluster "${PROJECT_SOURCE_DIR}/lib/python/hook/jax_cluster.py")

@@ -24,9 +24,6 @@ constexpr std::string_view kStandby =
 constexpr std::string_view kEarlyGuard =
 #include "early_guard.inc"
     ;
-constexpr std::string_view kQuickExit =
-#include "quick_exit.inc"
-    ;
 constexpr std::string_view kJaxCluster =
 #include "jax_cluster.inc"
     ;
@@ -60,7 +57,6 @@ StackHook::StackHook(os::RunFolder& run_folder, const job::JobSpec& spec) {
   if (!spec.standby) return;
   run_folder.keep_file("hook/standby.py", kStandby);
   run_folder.keep_file("hook/early_guard.py", kEarlyGuard);
-  run_folder.keep_file("hook/quick_exit.py", kQuickExit);
 }
 
 void StackHook::add_to(Environment& set, const Environment& inherited) const {

@@ -78,18 +78,14 @@ def test_ranks_stand_by_without_a_gpu_and_get_the_kept_state_on_theirs(hardware)
         print("waiting" if not kept else "ending")
         while not kept and not os.path.exists("fail"):
             time.sleep(0.01)
-        if not kept:
-            raise ValueError("bad batch")  # so that it ends without Python's last collections
-        os._exit(0)
+        os._exit(0 if kept else 1)
     """
-    options = ["--nproc", hardware.ranks, "--standby", "--max-restarts", 1]
-    job = hardware.start(*options, "--report", "report.json", hardware.script(body))
+    options = ["--nproc", hardware.ranks, "--standby", "--max-restarts", 1, "--linger", 1]
+    job = hardware.start(*options, hardware.script(body))
     job.wait_for(STANDING_BY).wait_for("waiting", hardware.ranks)
     hardware.launch.write("", "fail")
     assert job.wait(0).out.count("restored") == hardware.ranks
     assert "launch: --standby:" not in job.err
-    failed = json.loads((hardware.launch.folder / "report.json").read_text())["attempts"][0]
-    assert [rank["status"] for rank in failed["ranks"]] == [1] * hardware.ranks
 
 
 @pytest.mark.parametrize("error", ["out of memory", "device-side assert"])

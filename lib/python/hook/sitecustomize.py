@@ -85,20 +85,9 @@ def _stand_by(descriptors: str) -> None:
         os._exit(125)
 
 
-def _exit_quickly_after_an_exception() -> None:
-    if not hasattr(sys, "last_value"):
-        return
-    try:
-        _load("quick_exit")["skip_collections"]()
-    except Exception:
-        return  # the usual way is always right
-
-
 _leave_no_trace()
 _answer_in_a_file()
 sys.meta_path[:0] = [_AwaitTorch(), _AwaitJax()]
-if os.path.exists(f"{os.path.dirname(__file__)}/quick_exit.py"):
-    __import__("atexit").register(_exit_quickly_after_an_exception)  # the first runs last
 if "LAUNCH_STANDBY" in os.environ:
     _stand_by(os.environ.pop("LAUNCH_STANDBY"))
 # If the user has none, this raises the very ImportError that site expects.
