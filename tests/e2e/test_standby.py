@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -110,6 +111,24 @@ def test_their_sessions_give_way_during_the_imports_only(launch, options):
         assert rank["importing"] == "5"
         assert Path(f"/proc/{rank['pid']}/autogroup").read_text().endswith(" nice 0\n")
     stop(job)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
+def test_a_script_that_gives_up_its_privileges_stands_by(launch):
+    source = """
+        import encodings.idna, os, signal, socket, struct
+        os.setuid(65534)
+        import sys
+        address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        store = socket.create_connection(address)
+        store.sendall(struct.pack("=BIBI", 0, 0x3C85F7CE, 13, 1))
+        signal.pause()
+    """
+    # The other user cannot look into the test's own folder.
+    with tempfile.NamedTemporaryFile("w", suffix=".py", dir="/tmp") as file:
+        print(textwrap.dedent(source), file=file, flush=True)
+        job = stop(start(launch, file.name).wait_for(STANDING_BY))
+    assert not notices(job)
 
 
 def test_they_give_way_while_they_wait_and_ignore_a_schedulers_signal(launch):

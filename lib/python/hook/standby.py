@@ -74,18 +74,37 @@ def holds_gpu_memory() -> bool:
     return bool(context)
 
 
-def set_nice_of_session(nice: int) -> bool:
+class SessionPriority:
     """A kernel with autogroups shares the CPU between sessions first, and each rank has its own.
 
-    Any user may set this back to 0, but all of them together only ten times a second. So it is not
-    left to launch, where the wait would delay a restart.
+    Any user may set its nice value back to 0, but all users together only ten times a second. So
+    that is not left to launch, where the wait would delay a restart.
     """
-    with open("/proc/self/autogroup", "wb", buffering=0) as file:
-        for _ in range(10):
-            if file.write(b"%d" % nice):
-                return True
+
+    def __init__(self) -> None:
+        self._lowered = False
+        try:
+            # Held open, since the script may give up the right to open it.
+            self._file = os.open("/proc/self/autogroup", os.O_WRONLY)
+            self._lowered = any(self._try_to_set(NICER) for _ in range(10))
+        except OSError:
+            return
+        if not self._lowered:
+            os.close(self._file)
+
+    def restore(self) -> None:
+        if self._lowered:
+            while not self._try_to_set(0):
+                pass
+            os.close(self._file)
+
+    def _try_to_set(self, nice: int) -> bool:
+        try:
+            os.write(self._file, b"%d" % nice)
+        except BlockingIOError:
             _select.select([], [], [], 0.1)
-    return False
+            return False
+        return True
 
 
 class Standby:
@@ -98,10 +117,7 @@ class Standby:
         self._stop_line = 0.0
         self._rest_of_script = b""
         self._released = False
-        try:
-            self._session_gives_way = set_nice_of_session(NICER)
-        except OSError:
-            self._session_gives_way = False
+        self._priority = SessionPriority()
         # Until it waits, where the script's handlers can be put aside.
         self._held_back = WARNINGS - _signal.pthread_sigmask(_signal.SIG_BLOCK, WARNINGS)
         self._watched_modules: tuple[str, ...] = ()
@@ -186,8 +202,7 @@ class Standby:
         handlers = {number: _signal.signal(number, lambda *_: None) for number in numbers}
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, self._held_back)
         __import__("gc").collect()  # which would otherwise fall due during the restart
-        while self._session_gives_way:
-            self._session_gives_way = not set_nice_of_session(0)
+        self._priority.restore()
         poller = _select.poll()
         poller.register(self._launcher, _select.POLLIN)
         packet = b"?"
