@@ -69,11 +69,11 @@ class Reporter(transformers.TrainerCallback):
         report(state.global_step)
 
 config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=32, vocab_size=64)
-# Enough to outlast the benchmark.
-data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 1000000
+data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 10000
 args = transformers.TrainingArguments(
     "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True, report_to=[]
 )
+args.num_train_epochs = 1000  # to outlast the benchmark
 model = transformers.GPT2LMHeadModel(config)
 Trainer(model, args, train_dataset=data, callbacks=[Reporter()]).train()
 """
@@ -169,7 +169,8 @@ def restart(launcher: list[str], source: str) -> list[float]:
 
 def steps_a_second(launcher: list[str], how: object, mib: int, failures: int) -> float:
     with running(launcher, TIDY, str(how), str(mib)) as job:
-        first = last = job.step_after(job.step_after(0).time + 2)
+        # The first failure, like the others, comes a whole interval after the ranks have started.
+        first = last = job.step_after(job.step_after(0).time + 0.9 * FAILURE_EVERY)
         for failure in range(failures):
             last = job.step_after(first.time + (failure + 0.1) * FAILURE_EVERY)
             os.kill(last.pid, signal.SIGKILL)
