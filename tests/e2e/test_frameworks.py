@@ -4,10 +4,12 @@ import json
 import os
 import re
 import signal
+import textwrap
 
 import multinode
 import pytest
 from frameworks import DEEPSPEED_JOB, JAX_JOB, framework_variables
+from preloading import notes, preview
 
 hosts = multinode.hosts  # a fixture
 
@@ -22,6 +24,19 @@ def test_jax_forms_the_job_without_arguments(launch, hosts, options, count):
         "-n", count, *options, "job.py", env=framework_variables(), prefix=hosts[0].enter
     )
     assert job.out.count(f"jax gathered {list(range(count))}") == count
+
+
+def test_jax_is_preloaded_and_each_rank_repeats_its_draws_from_numpy(launch, hosts):
+    env = framework_variables()
+    (launch.folder / "site-packages").symlink_to(env["PYTHONPATH"])
+    before = "import numpy\nseeded = numpy.random.seed(0)\n"
+    after = "print('draws', numpy.random.rand())"
+    script = launch.write(before + textwrap.dedent(JAX_JOB) + after)
+    options = {"env": env | {"PYTHONPATH": "site-packages"}, "prefix": hosts[0].enter}
+    assert "jax" in preview(launch, "--preload", "-n", 2, script, **options)["modules"]
+    plain, forked = (launch.run(*how, "-n", 2, script, **options) for how in ([], ["--preload"]))
+    assert forked.out.count("jax gathered [0, 1]") == 2 and not notes(forked)
+    assert re.findall(r"draws [.\d]+", forked.out) == re.findall(r"draws [.\d]+", plain.out)
 
 
 def test_jax_is_told_of_all_the_gpus_that_a_rank_has(launch):

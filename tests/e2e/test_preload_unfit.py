@@ -1,12 +1,13 @@
 """--preload leaves to the ranks each import, or start-up, that they cannot share."""
 
+import itertools
 import os
 import shlex
 import subprocess
 import sys
 
 import pytest
-from preloading import install, notes, reporter
+from preloading import install, notes, preview, reporter
 
 READERS = {
     "os.environ['RANK']": "reads RANK",
@@ -66,6 +67,34 @@ def test_one_unfit_dependency_does_not_spoil_the_others(launch):
     install(launch, "lib", "import fit, logs")
     job = launch.run("--preload", reporter(launch, "lib", "fit", "logs"))
     assert job.out == "['fit']\n"
+
+
+def test_no_module_is_tried_more_than_twice_however_deep_the_unfit_one_lies(launch):
+    chain = ["outer.part", "middle", "inner", "logs"]
+    tell = "open('imports', 'a').write(__name__ + ' ')"
+    install(launch, "fit", tell)
+    install(launch, "outer/__init__.py", "import outer.part")
+    for name, below in itertools.pairwise(chain):
+        install(launch, name.replace(".", "/"), f"import fit, {below}; {tell}")
+    install(launch, "logs", f"import os; RANK = os.environ['RANK']; {tell}")
+    assert preview(launch, "--preload", "-n", 2, reporter(launch, chain[0]))["modules"] == ["fit"]
+    tried = (launch.folder / "imports").read_text().split()
+    assert max(map(tried.count, tried)) <= 2 and tried.count("logs") == 1
+
+
+def test_a_library_may_give_sys_meta_path_a_new_list(launch):
+    install(launch, "hooks", "import sys; sys.meta_path = [*sys.meta_path]")
+    install(launch, "later")
+    job = launch.run("--preload", reporter(launch, "hooks", "later"))
+    assert (job.out, job.err) == ("['hooks', 'later']\n", "")
+
+
+def test_a_note_names_the_module_that_sets_the_variable(launch):
+    install(launch, "setter", "import os; os.environ['MODE'] = os.environ['RANK']")
+    install(launch, "lib", "import setter")
+    install(launch, "later")
+    job = launch.run("--preload", reporter(launch, "lib", "later"))
+    assert notes(job)[1] == "each rank imports later itself: setter sets MODE first"
 
 
 def test_what_a_left_out_module_sets_reaches_its_dependencies(launch):

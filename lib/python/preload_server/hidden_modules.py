@@ -11,7 +11,6 @@ from __future__ import annotations
 import atexit
 import copy
 import os
-import random
 import sys
 import threading
 import warnings
@@ -115,8 +114,8 @@ class Load:
         for copy_folder in self.folder_copiers:
             copy_folder()
         sys.excepthook = self.excepthook or sys.excepthook
-        for bits in self.draws:
-            random.getrandbits(bits)  # the script may have seeded it by now
+        for draw in self.draws:
+            draw()  # the script may have seeded that generator by now
         _register(self.exit_handlers)
         write_output(self.output)
         for warning in self.warnings:

@@ -27,7 +27,7 @@ class Facts(NamedTuple):
 
     # What would otherwise make an import unfit to share.
     may_draw_entropy: bool = False  # from the system: `renew` replaces it, or it does no harm
-    may_draw_from_python: bool = False  # each rank makes the same draws again
+    may_draw_with: str | None = None  # a global generator's method; each rank repeats the calls
     may_keep_pid: bool = False  # only to notice a fork
     fork_safe_threads: tuple[str, ...] = ()
 
@@ -140,9 +140,10 @@ LIBRARIES: dict[str, Facts] = {
     "dotenv": Facts(sets_variables_in=("load_dotenv",)),
     "filelock": Facts(may_keep_pid=True),
     "jax": Facts(native_prefixes=("XLA_",)),
+    "jax._src.clusters.k8s_cluster": Facts(may_draw_with="numpy.random.rand"),  # waits for retries
     "multiprocess.process": Facts(may_draw_entropy=True, renew=_new_authkey),
     "multiprocessing.process": Facts(may_draw_entropy=True, renew=_new_authkey),
-    "rich.style": Facts(may_draw_from_python=True),  # the first number for its hyperlinks
+    "rich.style": Facts(may_draw_with="random.getrandbits"),  # the first number for its hyperlinks
     "scipy.stats._new_distributions": Facts(may_draw_entropy=True),  # its docstrings' examples
     "sympy.core.symbol": Facts(may_draw_entropy=True, renew=_new_dummy_index),
     "tensorflow": Facts(native_prefixes=("TF_",)),

@@ -138,6 +138,8 @@ class Loader:
     def _off_limits(self, step: Step) -> tuple[dict[str, str], dict[str, str]]:
         variables = dict.fromkeys(self._setup.varying, "")
         modules = dict.fromkeys(self._dangerous, ", which cannot be preloaded")
+        if step.quiet:  # to reach one of these is to fail again, and nobody needs to hear why
+            modules.update(dict.fromkeys(self._unfit, ", which cannot be preloaded"))
         if step.place is Place.LAZY:
             variables = {**dict.fromkeys(self._agenda.written, ", which you set"), **variables}
         if step.place is not Place.TOP:
@@ -168,8 +170,7 @@ class Loader:
 
     def _describe_failure(self, step: Step, watch: Watch) -> Failure:
         unfit = {package_of(m) for offence in watch.offences for m in offence.modules}
-        if not step.quiet or len({package_of(i.module) for i in step.imports}) == 1:
-            unfit.add(package_of(step.imports[0].module))
+        unfit.add(package_of(step.imports[0].module))
         writes = (w for w in watch.writes if w.variable not in library_state.REREAD_VARIABLES)
         write = next((w for w in writes if package_of(w.module) in unfit), None)
 
@@ -184,19 +185,12 @@ class Loader:
             for package, imports in groups.items()
             if imports and self._origins.of_package(package) is Origin.INSTALLED
         )
-        return Failure(watch.offences[0], dependencies, write.variable if write else None)
+        change = f"{package_of(write.module)} sets {write.variable}" if write else None
+        return Failure(watch.offences[0], dependencies, change)
 
     def _recover(self, step: Step, failure: Failure) -> None:
         """Runs in the parent: queues whatever part of the step may still be fit."""
-        by_package: dict[str, list[Import]] = {}
-        for found in step.imports:
-            by_package.setdefault(package_of(found.module), []).append(found)
         self._unfit.update(failure.offence.modules)
-        if len(by_package) > 1:  # one of them spoils the rest
-            parts = [Step(tuple(imports), step.place, True) for imports in by_package.values()]
-            self._queue.extendleft(reversed(parts))
-            return
-
         module, names = step.imports[0]
         package = package_of(module)
         if not step.quiet:
@@ -209,13 +203,14 @@ class Loader:
             self._dangerous.add(module)
         if failure.change:
             spared = {package_of(imports[0].module) for imports in failure.dependencies}
-            self._bar_the_rest(f"{module} sets {failure.change} first", spared)
+            self._bar_the_rest(f"{failure.change} first", spared)
         if failure.dangerous:
             return
         if (names or module != package) and not failure.change:
             self._queue.appendleft(Step.of(package, step.place, quiet=True))
-        if failure.dependencies:
-            self._queue.appendleft(Step(sum(failure.dependencies, ()), step.place, quiet=True))
+        # One by one, so that an unfit one among them wastes only its own time.
+        parts = [Step(imports, step.place, quiet=True) for imports in failure.dependencies]
+        self._queue.extendleft(reversed(parts))
 
     def _bar_the_rest(self, reason: str, spared: set[str]) -> None:
         waiting = [step.imports[0] for step in self._queue if not step.quiet]

@@ -35,7 +35,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 class Failure(NamedTuple):
     offence: Offence
     dependencies: tuple[tuple[Import, ...], ...] = ()  # what may still be shared, by package
-    change: str | None = None  # a variable that it sets, which later imports would miss
+    change: str | None = None  # "lib sets MODE", which later imports would miss
     dangerous: bool = False  # not to be tried again, even as another's dependency
 
 

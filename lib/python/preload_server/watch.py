@@ -5,12 +5,12 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
+import importlib
 import os
 import random
 import re
 import sys
 import tempfile
-import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -100,7 +100,7 @@ class Watch:
         self.exit_handlers: list[ExitHandler] = []
         self.warnings: list[warnings.WarningMessage] = []
         self.generators: list[weakref.ref[random.Random]] = []
-        self.draws: list[int] = []  # sizes in bits, which Python's generator still owes
+        self.draws: list[Callable[[], object]] = []  # that the global generators still owe
         self.temporaries: list[str] = []
         self.variables = VariableWatch(
             frozenset(variables),
@@ -117,22 +117,21 @@ class Watch:
         self._pids: list[tuple[list[_Pid], str]] = []  # each with the module that asked
         self._unseeded: dict[int, tuple[random.Random, object, str]] = {}  # with its first state
         self._active = False
+        self._undo = contextlib.ExitStack()
 
     def object(self, what: str) -> None:
         self.offences.append(Offence(what, importing()))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with contextlib.ExitStack() as undo:
+        with self._undo as undo:
             undo.enter_context(self.variables.watching())
             for owner, name, observer in self._observers():
-                original = getattr(owner, name)
-                setattr(owner, name, self._wrap(original, observer))
-                undo.callback(setattr, owner, name, original)
+                self._observe(owner, name, observer)
             if self._setup.args_vary:
                 undo.enter_context(self._watching_arguments())
             sys.meta_path.insert(0, self)
-            undo.callback(sys.meta_path.remove, self)
+            undo.callback(lambda: sys.meta_path.remove(self))  # which may be a new list by then
             self._active = True
             undo.callback(setattr, self, "_active", False)
             yield
@@ -167,6 +166,9 @@ class Watch:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         """As the first finder on sys.meta_path, this sees each module before it runs."""
         self.started.append(name)
+        if method := library_state.facts_of(name).may_draw_with:
+            owner, _, function = method.rpartition(".")
+            self._observe(importlib.import_module(owner), function, self._on_draw)
         if path is None and self.writes:
             lasting = (w for w in self.writes if w.variable not in library_state.REREAD_VARIABLES)
             writers = {package_of(write.module) for write in lasting}
@@ -193,14 +195,17 @@ class Watch:
             return False  # the package brought it along
         return self._origins.of_spec(spec) is Origin.OWN
 
-    def _wrap(self, original: Any, observer: Callable[..., Any]) -> Callable[..., Any]:
+    def _observe(self, owner: object, name: str, observer: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
         # `from os import getpid` keeps the wrapper for good, so it has to know when to stand aside.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._active:
                 return observer(original, *args, **kwargs)
             return original(*args, **kwargs)
 
-        return wrapper
+        setattr(owner, name, wrapper)
+        self._undo.callback(setattr, owner, name, original)
 
     def _observers(self) -> list[tuple[Any, str, Callable[..., Any]]]:
         return [
@@ -208,7 +213,6 @@ class Watch:
             (os, "urandom", self._on_entropy),
             *([(os, "getrandom", self._on_entropy)] if hasattr(os, "getrandom") else []),
             (random, "_urandom", self._on_entropy),
-            (random, "getrandbits", self._on_draw),
             (random.Random, "seed", self._on_seed),
             (tempfile, "mkdtemp", self._on_temporary),
             (tempfile, "_mkstemp_inner", self._on_temporary),
@@ -234,12 +238,14 @@ class Watch:
             self.object("draws random bytes, which the ranks would share")
         return original(*args, **kwargs)
 
-    def _on_draw(self, original: Any, bits: int) -> Any:
-        if not library_state.facts_of(_innermost()).may_draw_from_python:
-            return original(bits)
-        self.draws.append(bits)
-        # With a seed, or _on_seed would take this generator for one of the library's.
-        return random.Random(time.time_ns()).getrandbits(bits)
+    def _on_draw(self, original: Any, *args: Any) -> Any:
+        if not library_state.facts_of(_innermost()).may_draw_with:
+            return original(*args)
+        self.draws.append(lambda: original(*args))
+        self._active = False  # or this generator would be taken for one of the library's
+        another = type(original.__self__)()
+        self._active = True
+        return getattr(another, original.__name__)(*args)
 
     def _on_seed(self, original: Any, generator: Any, a: Any = None, version: int = 2) -> Any:
         self.generators = [known for known in self.generators if known() is not generator]
