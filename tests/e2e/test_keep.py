@@ -126,6 +126,32 @@ def test_the_example_ends_with_the_same_weights_after_50_kills(launch):
     assert printed == sorted(set(printed)) and "after 50 restarts" in job.err
 
 
+def test_a_step_is_not_kept_once_nccl_has_given_up_on_a_collective(launch):
+    """The backend is a stand-in. tests/gpu has the real one."""
+    source = """
+        import os, sys
+        import ranklaunch, torch.distributed as dist
+        from torch._C._distributed_c10d import ErrorType
+
+        class Group:
+            def _get_backend(self, device):
+                return self
+            def get_error(self):
+                return ErrorType.TIMEOUT if step > 2 else ErrorType.SUCCESS
+
+        if kept := ranklaunch.restore():
+            sys.exit(print("has", kept))
+        dist.init_process_group("gloo")
+        dist.distributed_c10d._world.pg_map[Group()] = None
+        for step in range(1, 6):
+            ranklaunch.keep(step, "state", replicated=True)
+        os._exit(1)
+    """
+    job = start(launch, "--max-restarts", 1, source=source).wait(0)
+    assert job.out == "has (2, 'state')\n"
+    assert "job.py:16: UserWarning: keep() keeps no further step" in job.err
+
+
 def test_a_preempted_job_is_saved_without_a_handler_and_the_next_starts_there(launch):
     assert "step 7 is saved in" in run_until(launch, 7).err
     assert restored(run_until(launch, 9)) == 7

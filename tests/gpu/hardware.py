@@ -25,7 +25,7 @@ import torch
 import torch.distributed as dist
 
 rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-index = int(os.environ["LAUNCH_DEVICE"])
+index = int(os.environ.get("LAUNCH_DEVICE", 0))
 on_gpu = "STAND_IN_GPUS" not in os.environ
 device = torch.device("cuda", index) if on_gpu else torch.device("cpu")
 
@@ -67,7 +67,13 @@ class Hardware:
         self.is_real = bool(real_gpus())
         self.gpus = real_gpus() or [Gpu(uuid(bus), "H100", "0.0") for bus in (1, 2)]
         self.env = {} if self.is_real else drivers(launch, (1, "H100", 0), (2, "H100", 0))
-        self.ranks = min(len(self.gpus), MOST_RANKS)
+        self.gpus_used = min(len(self.gpus), MOST_RANKS)
+        self.ranks = max(self.gpus_used, 2)
+        self.options = ["--nproc", self.ranks]
+        if self.ranks > self.gpus_used:
+            # NCCL lets two ranks share a GPU if it takes them for two hosts.
+            self.options += ["--env", "NCCL_HOSTID=host${rank}"]
+            self.env |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": 1}
 
     def start(self, *args, **variables):
         return self.launch.start(*args, env={**self.env, **variables})
@@ -78,8 +84,8 @@ class Hardware:
         return path
 
     def run(self, body, *args, status=0):
-        """On a rank for each GPU. Returns the job, with its report as `report`."""
-        options = ["--nproc", self.ranks, "--report", "report.json", *args]
+        """On a rank for each GPU, and two at least. Returns the job, with its `report`."""
+        options = [*self.options, "--report", "report.json", *args]
         job = self.start(*options, self.script(body)).wait(status)
         job.report = json.loads((self.launch.folder / "report.json").read_text())
         return job

@@ -42,12 +42,13 @@ def test_discovery_agrees_with_nvidia_smi_and_cuda(hardware):
 
 @pytest.mark.parametrize("mode", ["shared", "reversed", "isolated"])
 def test_each_rank_gets_its_own_gpu(hardware, mode):
-    positions = list(range(hardware.ranks))
+    positions = list(range(hardware.gpus_used))
     args = ["--gpus-per-rank", 1] if mode == "isolated" else []
     if mode == "reversed":
         positions.reverse()
         args = ["--gpus", ",".join(map(str, positions))]
-    job = hardware.run("sys.stdout.write(f'{rank} {identity()}\\n')", *args)
+    script = hardware.script("sys.stdout.write(f'{rank} {identity()}\\n')")
+    job = hardware.start("--nproc", hardware.gpus_used, *args, script).wait(0)
     expected = [f"{rank} {hardware.gpus[at].uuid}" for rank, at in enumerate(positions)]
     assert sorted(job.out.splitlines()) == expected
 
@@ -80,7 +81,7 @@ def test_ranks_stand_by_without_a_gpu_and_get_the_kept_state_on_theirs(hardware)
             time.sleep(0.01)
         os._exit(0 if kept else 1)
     """
-    options = ["--nproc", hardware.ranks, "--standby", "--max-restarts", 1, "--linger", 1]
+    options = [*hardware.options, "--standby", "--max-restarts", 1, "--linger", 1]
     job = hardware.start(*options, hardware.script(body))
     job.wait_for(STANDING_BY).wait_for("waiting", hardware.ranks)
     hardware.launch.write("", "fail")
@@ -110,41 +111,72 @@ def test_the_rank_with_a_cuda_error_is_named(hardware, error):
     assert (error if hardware.is_real else on_cpus[error]) in cause["message"]
 
 
-def test_the_flight_recorder_is_read(hardware):
-    # One rank has no other to be compared with, so each also asks its own thread, as launch would.
+def test_the_flight_recorder_shows_who_is_missing(hardware):
     body = """
-        import pathlib, signal
-
         join()
         data = torch.ones(4, device=device)
         for step in range(3):
             dist.all_reduce(data)
         data.sum().item()
-        for thread, frame in sys._current_frames().items():
-            while frame.f_back:
-                frame = frame.f_back
-            if frame.f_code.co_filename.endswith("inspector.py"):
-                answer = pathlib.Path(frame.f_code.co_filename).parent / f"calls.{os.getsid(0)}"
-                signal.pthread_kill(thread, frame.f_globals["ASK_CALLS"])
-        while not answer.exists():
-            time.sleep(0.01)
-        sys.stdout.write(f"recorded {answer.read_text()}\\n")
+        print("reduced")
         if rank < world - 1:
             dist.all_reduce(data)
             data.sum().item()
         time.sleep(1000)
     """
-    job = hardware.start("--nproc", hardware.ranks, hardware.script(body))
-    job.wait_for("]\n", hardware.ranks)
-    for line in re.findall(r"^recorded (.*)", job.out, re.MULTILINE):
-        last = json.loads(line)[0]["recent"][-1]
-        assert last == {"number": 3, "operation": "all_reduce", "shape": "4 Float"}
-    if hardware.ranks > 1:
-        finding = re.compile(
-            f"rank {hardware.ranks - 1} (never entered|had yet to enter) all_reduce 4"
-        )
-        wait_until(lambda: finding.search(hardware.start("ctl", "stacks", job.pid).wait(0).out))
+    job = hardware.start(*hardware.options, hardware.script(body))
+    job.wait_for("reduced", hardware.ranks)
+    finding = re.compile(f"rank {hardware.ranks - 1} (never entered|had yet to enter) all_reduce 4")
+    wait_until(lambda: finding.search(hardware.start("ctl", "stacks", job.pid).wait(0).out))
     job.signal(signal.SIGTERM).wait(143)
+
+
+def test_a_time_out_names_the_stuck_rank_and_spoils_no_kept_step(hardware):
+    hardware.env |= {**WITH_RANKLAUNCH, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 500}
+    body = """
+        import datetime, ranklaunch
+
+        if kept := ranklaunch.restore():
+            sys.stdout.write(f"step {kept[0]} has {kept[1].sum().item() / world}\\n")
+            sys.exit()
+        join()
+        total = torch.zeros(1, device=device)
+        for step in range(1, 10):
+            if step == 5:
+                dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=2))
+                time.sleep(1000 if rank == world - 1 else 0)
+            one = torch.ones(1, device=device)
+            dist.all_reduce(one)
+            total += one
+            ranklaunch.keep(step, total, replicated=True)
+    """
+    job = hardware.run(body, "--max-restarts", 1, "--linger", 1, "--blame-timeout", 1)
+    assert job.out.splitlines().count("step 4 has 4.0") == hardware.ranks
+    assert job.report["attempts"][0]["root_cause"]["rank"] == hardware.ranks - 1
+
+
+def test_kept_state_is_right_while_its_memory_is_replaced(hardware):
+    hardware.env |= WITH_RANKLAUNCH
+    body = """
+        import ranklaunch
+
+        def state_at(step):
+            numbers = torch.arange(2 ** (step // 2 + 16), device=device).view(-1, 64) + step
+            return {"plain": numbers, "turned": numbers.T, "gaps": numbers[:, ::2].half()[::2]}
+
+        done, state = ranklaunch.restore() or (0, state_at(0))
+        assert all(state[name].equal(tensor) for name, tensor in state_at(done).items())
+        sys.stdout.write(f"has {done}\\n")
+        if done < 16:
+            for step in range(done + 1, done + 9):
+                ranklaunch.keep(step, state_at(step))
+                if (child := os.fork()) == 0:  # as a DataLoader does
+                    os._exit(0)
+                os.waitpid(child, 0)
+            sys.exit(1)
+    """
+    job = hardware.start("--max-restarts", 2, hardware.script(body)).wait(0)
+    assert job.out == "has 0\nhas 8\nhas 16\n"
 
 
 def test_the_doctor_finds_the_gpus_in_order(hardware):

@@ -8,8 +8,11 @@ import operator
 import os
 import socket
 import threading
+import warnings
 from typing import Any
 
+from . import _nccl
+from ._room import Room
 from ._state import Layout, decode
 
 
@@ -21,7 +24,7 @@ class Client:
         self._rank = int(os.environ["RANK"])
         self._lock = threading.RLock()
         self._busy = False
-        self._maps: dict[str, mmap.mmap] = {}  # kept, since mapping pages costs more than copying
+        self._rooms: dict[str, Room] = {}  # kept, since mapping pages costs more than copying
         self._last_step = -1
         self._copied_by_another = False
 
@@ -49,12 +52,18 @@ class Client:
             return
         name, capacity, *others = words[1:]
         with open(fds[0], "rb", buffering=0) as file:
-            self._maps = {key: old for key, old in self._maps.items() if key in (name, *others)}
-            if name not in self._maps:
-                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-                self._maps[name] = mmap.mmap(file.fileno(), int(capacity), flags)
-        layout.write_to(self._maps[name])
-        self._socket.send(b"done")
+            self._rooms = {key: old for key, old in self._rooms.items() if key in (name, *others)}
+            if name not in self._rooms:
+                self._rooms[name] = Room(file.fileno(), int(capacity))
+        room = self._rooms[name]
+        if gpu := layout.gpu():
+            room.pin_for(gpu)
+        layout.write_to(room.memory)
+        # Asked last, since the copy is what waits for the GPU.
+        if _nccl.has_given_up():
+            warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=4)
+        else:
+            self._socket.send(b"done")
 
     def restore(self, device: Any) -> tuple[int, Any] | None:
         with self._lock:
