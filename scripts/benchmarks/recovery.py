@@ -74,14 +74,15 @@ args = transformers.TrainingArguments(
     "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True, report_to=[]
 )
 args.num_train_epochs = 1000  # to outlast the benchmark
-model = transformers.GPT2LMHeadModel(config)
+lora = peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
+model = peft.get_peft_model(transformers.GPT2LMHeadModel(config), lora)
 Trainer(model, args, train_dataset=data, callbacks=[Reporter()]).train()
 """
 
 SCRIPTS = {
     "Lightning": HEADER.format(imports="import lightning, torch") + DDP,
     "Trainer": HEADER.format(
-        imports="import torch, transformers, wandb\nfrom transformers import Trainer"
+        imports="import peft, torch, transformers, wandb\nfrom transformers import Trainer"
     )
     + TRAINER,
 }
