@@ -82,6 +82,42 @@ def test_no_module_is_tried_more_than_twice_however_deep_the_unfit_one_lies(laun
     assert max(map(tried.count, tried)) <= 2 and tried.count("logs") == 1
 
 
+def test_a_variable_that_a_dependency_sets_after_an_unfit_import_is_not_missed(launch):
+    install(launch, "logs", "import os; RANK = os.environ['RANK']")
+    install(launch, "middle", "import os, logs; os.environ['MODE'] = 'fast'")
+    install(launch, "outer", "import logs, middle")
+    install(launch, "later")
+    job = launch.run("--preload", reporter(launch, "outer", "later"))
+    assert job.out == "[]\n"
+    assert notes(job)[1:] == ["each rank imports later itself: middle sets MODE first"]
+
+
+def test_a_note_names_the_part_that_is_left_out_of_a_preloaded_package(launch):
+    install(launch, "lib/__init__.py")
+    install(launch, "lib/part", "import os; PID = os.getpid()")
+    job = launch.run("--preload", launch.write("import lib\nfrom lib import part"))
+    assert notes(job) == ["each rank imports lib.part itself: lib.part keeps the process id"]
+
+
+def test_watching_the_draws_of_one_module_does_not_affect_others(launch):
+    source = """
+        import importlib.util
+        importlib.util.find_spec("rich.style")
+        import rich.style
+        from random import getrandbits
+    """
+    install(launch, "lib", source)
+    script = launch.write("import lib, random; print(lib.getrandbits is random.getrandbits)")
+    job = launch.run("--preload", script)
+    assert (job.out, job.err) == ("True\n", "")
+
+
+def test_fsspec_may_keep_the_pid_with_which_it_notices_a_fork(launch):
+    install(launch, "lib", "import fsspec\nclass Bucket(fsspec.AbstractFileSystem): pass")
+    job = launch.run("--preload", reporter(launch, "lib"))
+    assert (job.out, job.err) == ("['lib']\n", "")
+
+
 def test_a_library_may_give_sys_meta_path_a_new_list(launch):
     install(launch, "hooks", "import sys; sys.meta_path = [*sys.meta_path]")
     install(launch, "later")

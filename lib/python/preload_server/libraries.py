@@ -139,6 +139,7 @@ LIBRARIES: dict[str, Facts] = {
     "torchmetrics": Facts(built_on="torch"),
     "dotenv": Facts(sets_variables_in=("load_dotenv",)),
     "filelock": Facts(may_keep_pid=True),
+    "fsspec.spec": Facts(may_keep_pid=True),
     "jax": Facts(native_prefixes=("XLA_",)),
     "jax._src.clusters.k8s_cluster": Facts(may_draw_with="numpy.random.rand"),  # waits for retries
     "multiprocess.process": Facts(may_draw_entropy=True, renew=_new_authkey),

@@ -44,6 +44,7 @@ class Loader:
         self._queue: deque[Step] = deque()
         self._unfit: set[str] = set()
         self._dangerous: set[str] = set()
+        self._set_nothing: set[str] = set()  # packages that were seen to set no variable
         self._settings_applied = 0
         self._new_variables: dict[str, str] = {}  # that these have set since the last load
         self._barred = False  # by a left-out module that changes the environment
@@ -138,7 +139,9 @@ class Loader:
     def _off_limits(self, step: Step) -> tuple[dict[str, str], dict[str, str]]:
         variables = dict.fromkeys(self._setup.varying, "")
         modules = dict.fromkeys(self._dangerous, ", which cannot be preloaded")
-        if step.quiet:  # to reach one of these is to fail again, and nobody needs to hear why
+        # To reach one of these is to fail again. That is worth going on with only to say why, or to
+        # see which variables are set.
+        if step.quiet and package_of(step.imports[0].module) in self._set_nothing:
             modules.update(dict.fromkeys(self._unfit, ", which cannot be preloaded"))
         if step.place is Place.LAZY:
             variables = {**dict.fromkeys(self._agenda.written, ", which you set"), **variables}
@@ -171,7 +174,7 @@ class Loader:
     def _describe_failure(self, step: Step, watch: Watch) -> Failure:
         unfit = {package_of(m) for offence in watch.offences for m in offence.modules}
         unfit.add(package_of(step.imports[0].module))
-        writes = (w for w in watch.writes if w.variable not in library_state.REREAD_VARIABLES)
+        writes = [w for w in watch.writes if w.variable not in library_state.REREAD_VARIABLES]
         write = next((w for w in writes if package_of(w.module) in unfit), None)
 
         # A module moves to the end of sys.modules as it finishes, so dependencies come first there.
@@ -186,17 +189,21 @@ class Loader:
             if imports and self._origins.of_package(package) is Origin.INSTALLED
         )
         change = f"{package_of(write.module)} sets {write.variable}" if write else None
-        return Failure(watch.offences[0], dependencies, change)
+        set_nothing = {package_of(imports[0].module) for imports in dependencies}
+        set_nothing -= {package_of(w.module) for w in writes}
+        return Failure(watch.offences[0], dependencies, change, frozenset(set_nothing))
 
     def _recover(self, step: Step, failure: Failure) -> None:
         """Runs in the parent: queues whatever part of the step may still be fit."""
         self._unfit.update(failure.offence.modules)
+        self._set_nothing |= failure.set_nothing
         module, names = step.imports[0]
         package = package_of(module)
         if not step.quiet:
             culprit = "".join(failure.offence.modules[-1:]) or module
             subject = "it" if culprit == module else culprit
-            self.notes.append(left_out([module], f"{subject} {failure.offence.what}"))
+            parts = [f"{module}.{name}" for name in names if module in sys.modules]
+            self.notes.append(left_out(parts or [module], f"{subject} {failure.offence.what}"))
         if not names:
             self._unfit.update(found.module for found in step.imports if not _is_loaded(found))
         if failure.dangerous and module not in sys.modules:
@@ -209,8 +216,8 @@ class Loader:
         if (names or module != package) and not failure.change:
             self._queue.appendleft(Step.of(package, step.place, quiet=True))
         # One by one, so that an unfit one among them wastes only its own time.
-        parts = [Step(imports, step.place, quiet=True) for imports in failure.dependencies]
-        self._queue.extendleft(reversed(parts))
+        steps = [Step(imports, step.place, quiet=True) for imports in failure.dependencies]
+        self._queue.extendleft(reversed(steps))
 
     def _bar_the_rest(self, reason: str, spared: set[str]) -> None:
         waiting = [step.imports[0] for step in self._queue if not step.quiet]

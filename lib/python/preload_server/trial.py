@@ -36,6 +36,7 @@ class Failure(NamedTuple):
     offence: Offence
     dependencies: tuple[tuple[Import, ...], ...] = ()  # what may still be shared, by package
     change: str | None = None  # "lib sets MODE", which later imports would miss
+    set_nothing: frozenset[str] = frozenset()  # those of the dependencies that set no variable
     dangerous: bool = False  # not to be tried again, even as another's dependency
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
-import importlib
 import os
 import random
 import re
@@ -14,6 +13,7 @@ import tempfile
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import PurePath
 from types import FrameType, ModuleType
@@ -117,17 +117,16 @@ class Watch:
         self._pids: list[tuple[list[_Pid], str]] = []  # each with the module that asked
         self._unseeded: dict[int, tuple[random.Random, object, str]] = {}  # with its first state
         self._active = False
-        self._undo = contextlib.ExitStack()
 
     def object(self, what: str) -> None:
         self.offences.append(Offence(what, importing()))
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with self._undo as undo:
+        with contextlib.ExitStack() as undo:
             undo.enter_context(self.variables.watching())
             for owner, name, observer in self._observers():
-                self._observe(owner, name, observer)
+                undo.enter_context(self._observing(owner, name, observer))
             if self._setup.args_vary:
                 undo.enter_context(self._watching_arguments())
             sys.meta_path.insert(0, self)
@@ -156,7 +155,7 @@ class Watch:
         if any(is_held(pid) for pid, _ in self._pids):
             gc.collect()
         for pid, name in self._pids:
-            if is_held(pid) and not library_state.may_keep_pid(name):
+            if is_held(pid):
                 yield name
         for name in self._asked_for_pid:
             scope = scope_of(sys.modules.get(name))
@@ -166,21 +165,21 @@ class Watch:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         """As the first finder on sys.meta_path, this sees each module before it runs."""
         self.started.append(name)
-        if method := library_state.facts_of(name).may_draw_with:
-            owner, _, function = method.rpartition(".")
-            self._observe(importlib.import_module(owner), function, self._on_draw)
         if path is None and self.writes:
             lasting = (w for w in self.writes if w.variable not in library_state.REREAD_VARIABLES)
             writers = {package_of(write.module) for write in lasting}
             if not writers.isdisjoint(map(package_of, importing())):
                 self.prepared_for.add(name)
-        if path is not None and name not in self._modules:
+        draws_with = library_state.facts_of(name).may_draw_with
+        if path is not None and name not in self._modules and not draws_with:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader and (name in self._modules or self._is_own(spec)):
             # Only loading it is an offence: libraries also ask whether a module exists.
             spec.loader = self  # type: ignore[assignment]
+        elif spec and draws_with:
+            self._observe_draws(spec.loader, draws_with)
         return spec
 
     def create_module(self, spec: ModuleSpec) -> NoReturn:
@@ -195,7 +194,19 @@ class Watch:
             return False  # the package brought it along
         return self._origins.of_spec(spec) is Origin.OWN
 
-    def _observe(self, owner: object, name: str, observer: Callable[..., Any]) -> None:
+    def _observe_draws(self, loader: Any, method: str) -> None:
+        """Only while this one module runs, so that no other keeps the wrapper."""
+
+        def exec_module(module: ModuleType) -> None:
+            del loader.exec_module
+            owner, _, name = method.rpartition(".")
+            with self._observing(import_module(owner), name, self._on_draw):
+                loader.exec_module(module)
+
+        loader.exec_module = exec_module
+
+    @contextlib.contextmanager
+    def _observing(self, owner: Any, name: str, observer: Callable[..., Any]) -> Iterator[None]:
         original = getattr(owner, name)
 
         # `from os import getpid` keeps the wrapper for good, so it has to know when to stand aside.
@@ -205,7 +216,10 @@ class Watch:
             return original(*args, **kwargs)
 
         setattr(owner, name, wrapper)
-        self._undo.callback(setattr, owner, name, original)
+        try:
+            yield
+        finally:
+            setattr(owner, name, original)
 
     def _observers(self) -> list[tuple[Any, str, Callable[..., Any]]]:
         return [
@@ -229,7 +243,9 @@ class Watch:
     def _on_pid(self, original: Any) -> int:
         self._asked_for_pid.update(importing()[-1:])
         pid = _Pid(original())
-        if not _is_standard(sys._getframe(2)):
+        caller = sys._getframe(2)
+        forks_well = library_state.may_keep_pid(caller.f_globals.get("__name__", ""))
+        if not _is_standard(caller) and not forks_well:
             self._pids.append(([pid], _innermost()))
         return pid
 
