@@ -92,8 +92,10 @@ def test_whenever_a_rank_is_killed_all_get_one_whole_step(launch):
         newest = starts(job)[-3:]
         [step] = {step for _, step, _ in newest}
         target = step + dice.randint(2, 6)
-        for rank in range(3):
-            job.wait_for(f"rank {rank} kept {target}.")
+        # Survivors of earlier attempts ran ahead, and printed steps that keep() had passed over.
+        for rank, _, pid in newest:
+            own_start, line = f"pid {pid}\n", f"rank {rank} kept {target}."
+            wait_until(lambda: line in job.out.rpartition(own_start)[2])  # noqa: B023
         assert attempt == 0 or step >= reached  # noqa: F821
         reached = target  # noqa: F841
         if attempt < kills:
