@@ -170,9 +170,6 @@ def test_kept_state_is_right_while_its_memory_is_replaced(hardware):
         if done < 16:
             for step in range(done + 1, done + 9):
                 ranklaunch.keep(step, state_at(step))
-                if (child := os.fork()) == 0:  # as a DataLoader does
-                    os._exit(0)
-                os.waitpid(child, 0)
             sys.exit(1)
     """
     job = hardware.start("--max-restarts", 2, hardware.script(body)).wait(0)

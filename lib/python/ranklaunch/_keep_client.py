@@ -12,7 +12,6 @@ import warnings
 from typing import Any
 
 from . import _nccl
-from ._room import Room
 from ._state import Layout, decode
 
 
@@ -24,7 +23,7 @@ class Client:
         self._rank = int(os.environ["RANK"])
         self._lock = threading.RLock()
         self._busy = False
-        self._rooms: dict[str, Room] = {}  # kept, since mapping pages costs more than copying
+        self._maps: dict[str, mmap.mmap] = {}  # kept, since mapping pages costs more than copying
         self._last_step = -1
         self._copied_by_another = False
 
@@ -52,13 +51,11 @@ class Client:
             return
         name, capacity, *others = words[1:]
         with open(fds[0], "rb", buffering=0) as file:
-            self._rooms = {key: old for key, old in self._rooms.items() if key in (name, *others)}
-            if name not in self._rooms:
-                self._rooms[name] = Room(file.fileno(), int(capacity))
-        room = self._rooms[name]
-        if gpu := layout.gpu():
-            room.pin_for(gpu)
-        layout.write_to(room.memory)
+            self._maps = {key: old for key, old in self._maps.items() if key in (name, *others)}
+            if name not in self._maps:
+                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+                self._maps[name] = mmap.mmap(file.fileno(), int(capacity), flags)
+        layout.write_to(self._maps[name])
         # Asked last, since the copy is what waits for the GPU.
         if _nccl.has_given_up():
             warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=4)

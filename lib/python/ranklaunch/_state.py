@@ -93,10 +93,6 @@ class Layout(pickle.Pickler):
         self._content_size += _aligned(size)
         return offset
 
-    def gpu(self) -> Any:
-        """One that holds a part of the state, if any does."""
-        return next((tensor.device for _, tensor, _ in self._tensors if tensor.is_cuda), None)
-
     def write_to(self, memory: mmap.mmap) -> None:
         memory[: len(self._head)] = self._head
         start = _aligned(len(self._head))
