@@ -139,8 +139,8 @@ class Loader:
     def _off_limits(self, step: Step) -> tuple[dict[str, str], dict[str, str]]:
         variables = dict.fromkeys(self._setup.varying, "")
         modules = dict.fromkeys(self._dangerous, ", which cannot be preloaded")
-        # To reach one of these is to fail again. That is worth going on with only to say why, or to
-        # see which variables are set.
+        # A trial that reaches an unfit module will fail, so it ends there. It must run on if a note
+        # needs the reason, or if it may yet set a variable.
         if step.quiet and package_of(step.imports[0].module) in self._set_nothing:
             modules.update(dict.fromkeys(self._unfit, ", which cannot be preloaded"))
         if step.place is Place.LAZY:

@@ -13,7 +13,7 @@ def has_given_up() -> bool:
     script runs on with whatever the collective has left in its tensors, and no call raises.
     """
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
-    return c10d is not None and any(map(_has_failed, list(c10d._world.pg_map)))
+    return any(map(_has_failed, list(getattr(c10d, "_pg_map", ()))))
 
 
 def _has_failed(group: Any) -> bool:
