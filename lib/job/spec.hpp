@@ -95,6 +95,7 @@ struct SupervisionSpec {
   Duration shutdown_timeout = 30s;
   Duration blame_timeout = 10s;
   Duration linger = 10s;
+  std::optional<Duration> survivor_timeout;  ///< replaces `linger` for ranks that outlive a peer
   std::optional<Duration> monitor_interval;
   std::optional<Duration> timeout;
   std::optional<Duration> exit_timeout;

@@ -38,9 +38,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RendezvousSpec, standalone, min_nodes, max_no
                                    local_addr, token_file, store, host_slot, hint_if_late)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RestartPolicy, max_restarts, no_restart_on)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SupervisionSpec, restarts, shutdown_timeout, blame_timeout,
-                                   linger, monitor_interval, timeout, exit_timeout, hang_timeout,
-                                   startup_timeout, stop_signals, signals_to_handle, health_check,
-                                   inspect, gpu_health, scheduler_signals_ranks, of_role)
+                                   linger, survivor_timeout, monitor_interval, timeout,
+                                   exit_timeout, hang_timeout, startup_timeout, stop_signals,
+                                   signals_to_handle, health_check, inspect, gpu_health,
+                                   scheduler_signals_ranks, of_role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamChoice, all, by_rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSpec, log_dir, redirects, tee, local_ranks_filter,
                                    stdout_filters, stderr_filters, prefix_template, label,

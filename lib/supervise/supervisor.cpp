@@ -7,6 +7,14 @@
 #include "supervise/progress.hpp"
 
 namespace launch::supervise {
+namespace {
+
+action::SayWaiting wait_for_survivors(const job::SupervisionSpec& spec) {
+  if (spec.survivor_timeout) return {"--survivor-timeout", *spec.survivor_timeout};
+  return {"--linger", spec.linger};
+}
+
+}  // namespace
 
 Supervisor::Supervisor(job::SupervisionSpec spec, TimePoint now)
     : spec_(std::move(spec)), now_(now) {
@@ -71,7 +79,7 @@ void Supervisor::on(const input::Survivors& survivors) {
   const Duration left = std::exchange(attempt_.wait_left, {});
   if (survivors.may_end_alone && left > Duration()) {
     enter(State::kFailing, left);
-    return explain(kSayOfRanksAfter, {"--linger", spec_.linger});
+    return explain(kSayOfRanksAfter, wait_for_survivors(spec_));
   }
   // After a culprit's fall, each node gives its own ranks their time.
   if (!attempt_.culprit_fell) actions_.emplace_back(action::Raise{Alarm::kStop});
@@ -286,12 +294,13 @@ void Supervisor::hold_stop(int signal) {
 }
 
 // From outside, a rank that saves in its `finally` looks like one that has noticed nothing. So all
-// that can notice get the whole of --linger, and only those that cannot get less.
+// that can notice get the whole wait, and only those that cannot get less.
 void Supervisor::await_survivors(bool culprit_fell) {
   if (std::exchange(attempt_.culprit_fell, culprit_fell)) return;
-  Duration least = spec_.monitor_interval.value_or(std::min(kLeastWait, spec_.linger));
+  const Duration most = wait_for_survivors(spec_).limit;
+  Duration least = spec_.monitor_interval.value_or(std::min(kLeastWait, most));
   if (!culprit_fell) least = std::max(least, spec_.blame_timeout);
-  attempt_.wait_left = std::max(spec_.linger - least, Duration());
+  attempt_.wait_left = std::max(most - least, Duration());
   if (state_ == State::kRunning && spec_.inspect) question_at_ = after(kQuestionAfter);
   enter(State::kFailing, least);
 }

@@ -117,6 +117,34 @@ def test_the_monitor_interval_is_the_least_wait(launch):
 UPLOAD = "#!/bin/sh\ntouch begun; until [ -e go ]; do sleep 0.01; done; echo whole >uploaded"
 
 
+def test_a_hasty_restart_spares_the_save_on_sigterm_and_the_last_upload(launch):
+    launch.write(UPLOAD, "upload.sh")
+    body = """
+    import subprocess
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
+        signal.signal(signal.SIGTERM, lambda *_: (print("saved"), sys.exit(1)))
+        dist.barrier()
+        os.kill(os.getpid(), signal.SIGKILL) if rank else forever()
+    if rank == 0:
+        subprocess.Popen("./upload.sh")
+    """
+    options = ["--max-restarts", 1, "--survivor-timeout", 0, "--linger", NEVER]
+    job = launch.start("-n", 2, *options, rank_script(launch, body, gloo=True))
+    job.wait_for("(--linger) for sh upload.sh")
+    touch(launch, "go")
+    assert job.wait(0).out == "saved\n"
+    assert (launch.folder / "uploaded").read_text() == "whole\n"
+
+
+def test_survivors_may_get_longer_than_helpers(launch):
+    script = rank_script(launch, SURVIVOR, gloo=True)
+    job = launch.start("-n", 2, "--survivor-timeout", NEVER, "--linger", 0, script)
+    touch(launch, "die")
+    job.wait_for("launch: waiting up to 1h (--survivor-timeout) for rank 0 to finish\n")
+    touch(launch, "disk-is-done")
+    assert job.wait(137).out.endswith("saved\nexit handler ran\n")
+
+
 @pytest.mark.parametrize("detach", ["", "start_new_session=True", "preexec_fn=os.setpgrp"])
 @pytest.mark.parametrize("status", [0, 3])
 def test_an_upload_may_finish(launch, detach, status):

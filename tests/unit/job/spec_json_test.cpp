@@ -45,6 +45,7 @@ JobSpec unusual_job() {
                           1ns,
                           2ms,
                           kLongestDuration,
+                          3s,
                           4s,
                           5s,
                           6s,

@@ -208,6 +208,22 @@ TEST_CASE("with --linger 0 nobody is waited for") {
   CHECK(rig.after(0s) == "D");
 }
 
+TEST_CASE("--survivor-timeout sets the survivors' time, and leaves the helpers theirs") {
+  const auto limit = GENERATE(Duration(0s), Duration(50ms), Duration(2s), Duration(1min));
+  Rig rig({.survivor_timeout = limit});
+  rig.reach(State::kRunning);
+  rig.send(input::RanksMet{});
+  rig.send(kFailure);
+  const TimePoint failed_at = rig.now;
+  while (rig.supervisor.state() == State::kFailing) rig.after(*rig.supervisor.deadline() - rig.now);
+  CHECK(rig.supervisor.state() == State::kStopping);
+  CHECK(rig.now == failed_at + limit);
+
+  rig.send(input::TrainersGone{});
+  CHECK(rig.after(10s - 1ns) == "W");
+  CHECK(rig.after(1ns) == "D");
+}
+
 TEST_CASE("helpers are explained after a second, and then get SIGTERM and SIGKILL") {
   Rig rig;
   rig.succeed();
