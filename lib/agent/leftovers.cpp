@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <utility>
@@ -23,6 +24,9 @@ using supervise::Process;
 constexpr std::string_view kDataWorker = "pt_data_worker";
 // It removes the job's files from /dev/shm, 2 s after its last client has gone, and then exits.
 constexpr std::string_view kMemoryCleaner = "torch_shm_manag";
+// The program that reads the GPUs for wandb's service, as its releases have called it.
+constexpr std::array<std::string_view, 3> kMetricsReaders{
+    "/wandb/bin/gpu_stats", "/wandb/bin/wandb-xpu", "/wandb/bin/wandb-symon"};
 
 constexpr std::size_t kMostKilledNoted = 32;
 
@@ -33,6 +37,19 @@ bool is_named(pid_t pid, std::string_view name) {
 bool is_running(pid_t pid) {
   const auto info = os::process_info(pid);
   return info && info->state != 'Z';
+}
+
+// Such a worker polls for its next task.
+bool is_idle_data_worker(pid_t pid) {
+  const auto info = os::process_info(pid);
+  if (!info || info->name != kDataWorker || info->state != 'S') return false;
+  const std::string channel = os::wait_channel(pid);
+  return channel.empty() || contains(channel, "poll");
+}
+
+bool is_metrics_reader(pid_t pid) {
+  const std::string file = os::executable_of(pid);
+  return std::ranges::any_of(kMetricsReaders, [&](auto reader) { return file.ends_with(reader); });
 }
 
 void find_store_clients(std::vector<Process>& processes, int store_port) {
@@ -162,15 +179,12 @@ void Leftovers::kill_trainers() {
   for (const auto& process : doomed) os::signal_descendant(process.pid, SIGKILL);
 }
 
-void Leftovers::end_idle_workers() const {
+void Leftovers::end_idle_orphans() const {
   if (!os::has_children()) return;
   for (const pid_t child : os::children_of(::getpid())) {
-    const auto info = ranks_.contains(child) ? std::nullopt : os::process_info(child);
-    if (!info || info->name != kDataWorker || info->state != 'S') continue;
-    // It polls for its next task. A gentler signal would run the handlers that it has inherited,
-    // which might save a stale checkpoint.
-    const std::string channel = os::wait_channel(child);
-    if (channel.empty() || contains(channel, "poll")) os::signal_descendant(child, SIGKILL);
+    // A gentler signal would run a worker's inherited handlers, which might save a stale state.
+    if (!ranks_.contains(child) && (is_idle_data_worker(child) || is_metrics_reader(child)))
+      os::signal_descendant(child, SIGKILL);
   }
 }
 

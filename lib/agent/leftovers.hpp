@@ -41,8 +41,9 @@ class Leftovers {
   bool trainers_left() const;
   void kill_trainers();
 
-  /// A dead rank's DataLoader workers keep its sockets open, and take 5 s to miss it.
-  void end_idle_workers() const;
+  /// Kills those that only serve a parent, and take 5 s to miss it: wandb's reader of metrics, and
+  /// DataLoader workers, which also keep a dead rank's sockets open.
+  void end_idle_orphans() const;
 
   bool helpers_left() const;
   void dismiss_helpers();

@@ -215,7 +215,7 @@ void ProcessRunner::kill_all() {
 
 void ProcessRunner::tend() {
   with_.relay.make_room_for_last_words(setup_.spec.role);
-  attempt().leftovers().end_idle_workers();
+  attempt().leftovers().end_idle_orphans();
   attempt().leftovers().resume_wrappers();
 }
 

@@ -147,6 +147,11 @@ std::string program_name(pid_t pid) {
   return shorten(replace_all(printable(name), "\n", " "), 60);
 }
 
+std::string executable_of(pid_t pid) {
+  std::error_code gone;
+  return std::filesystem::read_symlink(sformat("/proc/{}/exe", pid), gone);
+}
+
 bool catches_signal(pid_t pid, int signal) {
   return in_signal_mask(pid, "\nSigCgt:", signal);
 }

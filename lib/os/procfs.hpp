@@ -48,6 +48,9 @@ std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared = 
 /// may be secrets.
 std::string program_name(pid_t pid);
 
+/// The path of the file that the process runs; empty if the kernel will not say.
+std::string executable_of(pid_t pid);
+
 bool catches_signal(pid_t pid, int signal);
 bool ignores_signal(pid_t pid, int signal);
 

@@ -226,6 +226,21 @@ def test_a_dead_ranks_idle_data_workers_are_not_waited_for(launch):
     assert "restart 1 of 1" in job.err and "launch: killed" not in job.err
 
 
+def test_nor_is_the_reader_of_metrics_that_wandb_leaves(launch):
+    body = """
+        import subprocess, wandb
+        wandb.init(mode="offline")
+        service = int(subprocess.check_output(f"pgrep -P {os.getpid()} wandb-core".split()))
+        freeze = f"pkill -STOP -P {service} -f parent-pid"  # so it would stay for ever
+        while subprocess.call(freeze.split()) != 0:
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    env = {"WANDB_ERROR_REPORTING": "false", "HOME": launch.folder}
+    job = launch.run("--linger", NEVER, rank_script(launch, body), env=env, status=137)
+    assert "launch: killed" not in job.err
+
+
 def test_a_tee_finishes_however_long_the_reader_pauses(launch):
     writer = """
         import os, select
