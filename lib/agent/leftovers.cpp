@@ -47,6 +47,13 @@ bool is_idle_data_worker(pid_t pid) {
   return channel.empty() || contains(channel, "poll");
 }
 
+// Python's, which starts the workers in place of their owner. From 3.14 on that is the default.
+bool is_multiprocessing_server(pid_t pid) {
+  return std::ranges::any_of(os::command_line_of(pid), [](const std::string& word) {
+    return contains(word, "from multiprocessing.forkserver import main");
+  });
+}
+
 bool is_metrics_reader(pid_t pid) {
   const std::string file = os::executable_of(pid);
   return std::ranges::any_of(kMetricsReaders, [&](auto reader) { return file.ends_with(reader); });
@@ -182,9 +189,15 @@ void Leftovers::kill_trainers() {
 void Leftovers::end_idle_orphans() const {
   if (!os::has_children()) return;
   for (const pid_t child : os::children_of(::getpid())) {
+    if (ranks_.contains(child)) continue;
     // A gentler signal would run a worker's inherited handlers, which might save a stale state.
-    if (!ranks_.contains(child) && (is_idle_data_worker(child) || is_metrics_reader(child)))
+    if (is_idle_data_worker(child) || is_metrics_reader(child)) {
       os::signal_descendant(child, SIGKILL);
+    } else if (is_multiprocessing_server(child)) {
+      for (const pid_t worker : os::children_of(child)) {
+        if (is_idle_data_worker(worker)) os::signal_descendant(worker, SIGKILL);
+      }
+    }
   }
 }
 

@@ -41,8 +41,8 @@ class Leftovers {
   bool trainers_left() const;
   void kill_trainers();
 
-  /// Kills those that only serve a parent, and take 5 s to miss it: wandb's reader of metrics, and
-  /// DataLoader workers, which also keep a dead rank's sockets open.
+  /// Kills those that only serve a parent, and miss it late or never: wandb's reader of metrics,
+  /// and DataLoader workers, which also keep a dead rank's sockets open.
   void end_idle_orphans() const;
 
   bool helpers_left() const;

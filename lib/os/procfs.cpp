@@ -136,8 +136,12 @@ std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared) {
   return found;
 }
 
+std::vector<std::string> command_line_of(pid_t pid) {
+  return split(read_proc(pid, "cmdline"), '\0');
+}
+
 std::string program_name(pid_t pid) {
-  const auto words = split(read_proc(pid, "cmdline"), '\0');
+  const auto words = command_line_of(pid);
   if (words.empty()) return printable(process_info(pid).value_or(ProcessInfo()).name);
   std::string name = file_name(words[0].substr(0, words[0].find(" -")));  // it may have set a title
   const auto script = std::find_if(words.begin() + 1, words.end(), [](const std::string& word) {

@@ -48,6 +48,8 @@ std::vector<pid_t> descendants_of(pid_t pid, const std::vector<pid_t>& spared = 
 /// may be secrets.
 std::string program_name(pid_t pid);
 
+std::vector<std::string> command_line_of(pid_t pid);
+
 /// The path of the file that the process runs; empty if the kernel will not say.
 std::string executable_of(pid_t pid);
 

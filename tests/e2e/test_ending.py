@@ -226,6 +226,19 @@ def test_a_dead_ranks_idle_data_workers_are_not_waited_for(launch):
     assert "restart 1 of 1" in job.err and "launch: killed" not in job.err
 
 
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_nor_are_those_that_it_did_not_fork_itself(launch, method):
+    body = """
+        if __name__ == "__main__":
+            from torch.utils.data import DataLoader
+            batches = iter(DataLoader(range(4), num_workers=2, multiprocessing_context=sys.argv[1]))
+            next(batches), next(batches)
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    job = launch.run("--linger", NEVER, rank_script(launch, body), method, status=137)
+    assert "launch: killed" not in job.err
+
+
 def test_nor_is_the_reader_of_metrics_that_wandb_leaves(launch):
     body = """
         import subprocess, wandb
