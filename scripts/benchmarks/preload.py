@@ -89,7 +89,12 @@ def measure(launcher: list[str], ranks: int, script: Path) -> Result:
 
 def main() -> None:
     launchers = {"torchrun": TORCHRUN, "launch": LAUNCH, "launch --preload": [*LAUNCH, "--preload"]}
-    launchers["the same, with --linger 0"] = [*LAUNCH, "--preload", "--linger", "0"]
+    launchers["the same, with --survivor-timeout 0"] = [
+        *LAUNCH,
+        "--preload",
+        "--survivor-timeout",
+        "0",
+    ]
     cores = len(os.sched_getaffinity(0))
     rows = []
     with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from common import FT_LAUNCHER, LAUNCH, PEERS, ROOT, TORCHRUN, print_table
 
 STANDBY = [*LAUNCH, "--standby"]
-AT_ONCE = ["--linger", "0"]
+AT_ONCE = ["--survivor-timeout", "0"]
 FAILURE_EVERY, FAILURES = 10, 4
 # By the state's MiB, the steps between saves that are tried: those around Young's optimum.
 SAVE_INTERVALS = {4: (1, 2), 64: (2, 5)}
@@ -71,7 +71,8 @@ class Reporter(transformers.TrainerCallback):
 config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=32, vocab_size=64)
 data = [dict.fromkeys(["input_ids", "labels"], torch.arange(16))] * 10000
 args = transformers.TrainingArguments(
-    "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True, report_to=[]
+    "out", use_cpu=True, ddp_backend="gloo", save_strategy="no", disable_tqdm=True,
+    report_to="wandb",
 )
 args.num_train_epochs = 1000  # to outlast the benchmark
 lora = peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
@@ -136,7 +137,7 @@ def running(launcher: list[str], source: str, *words: str) -> Iterator[Job]:
     options = ["--nproc-per-node=2", "--max-restarts=99", "--local-addr=127.0.0.1"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.py").write_text(source)
-        Path(folder, ".env").write_text("WANDB_MODE=offline\n")
+        Path(folder, ".env").write_text("WANDB_MODE=offline\nWANDB_ERROR_REPORTING=false\n")
         process = subprocess.Popen(
             [*launcher, *options, "job.py", *words],
             cwd=folder,
@@ -184,7 +185,7 @@ def print_restarts() -> None:
         "torchrun": TORCHRUN,
         "ft_launcher": FT_LAUNCHER,
         "launch --standby": STANDBY,
-        "launch --standby --linger 0": [*STANDBY, *AT_ONCE],
+        "launch --standby --survivor-timeout 0": [*STANDBY, *AT_ONCE],
     }
     rows = []
     for script, source in SCRIPTS.items():

@@ -123,7 +123,7 @@ def show_memory_and_restarts() -> None:
         ["launch", "torchrun", "ratio"],
         [[f"{ours:.1f} MiB", f"{theirs:.1f} MiB", f"1/{theirs / ours:.0f}"]],
     )
-    ways = {"launch": LAUNCH, "launch --linger 0": [*LAUNCH, "--linger", "0"]}
+    ways = {"launch": LAUNCH, "launch --survivor-timeout 0": [*LAUNCH, "--survivor-timeout", "0"]}
     gaps = medians({name: partial(restart_gap, argv) for name, argv in ways.items()}, 15)
     gaps |= medians({"torchrun": partial(restart_gap, TORCHRUN)}, 3)
     print_table(

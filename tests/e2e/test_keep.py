@@ -109,7 +109,9 @@ def test_the_example_ends_with_the_same_weights_after_50_kills(launch):
     env = {**WITH_RANKLAUNCH, "LAUNCH_DEBUG": 1}
     train = [EXAMPLE, "--steps", 3000, "--log-every", 1]
     expected = launch.run("-n", 2, *train, env=env).out.splitlines()[-1]
-    options = "--standby --preload --linger 0 --max-restarts 50 --event-log-handler console"
+    options = (
+        "--standby --preload --survivor-timeout 0 --max-restarts 50 --event-log-handler console"
+    )
     job, dice = launch.start("-n", 2, *options.split(), *train, env=env), random.Random(0)
     for kill in range(50):
         job.wait_for("started, with pid", 2 * kill + 2)

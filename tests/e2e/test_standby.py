@@ -48,7 +48,7 @@ def script(launch, header="", name="job.py"):
 
 def start(launch, *args, **options):
     options["env"] = {"LAUNCH_DEBUG": 1, **options.get("env", {})}
-    return launch.start("--standby", "--max-restarts", 9, "--linger", 0, *args, **options)
+    return launch.start("--standby", "--max-restarts", 9, "--survivor-timeout", 0, *args, **options)
 
 
 def restart(launch, job, count=1, how=None):
