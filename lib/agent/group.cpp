@@ -185,7 +185,9 @@ void Group::look_at_processes() {
   }
   const State state = supervisor_.state();
   if (state == State::kStopping || state == State::kForcing) {
-    if (!runner.trainers_left()) inputs_.emplace_back(input::TrainersGone{});
+    if (runner.trainers_left()) return;
+    inputs_.emplace_back(input::TrainersGone{});
+    runner.tend();  // they have just left their orphans
   } else if (state == State::kLingering || state == State::kDismissing) {
     if (!runner.helpers_left()) inputs_.emplace_back(input::HelpersGone{});
   } else if (state == State::kKilling) {

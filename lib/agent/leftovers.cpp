@@ -39,19 +39,21 @@ bool is_running(pid_t pid) {
   return info && info->state != 'Z';
 }
 
-// Such a worker polls for its next task.
-bool is_idle_data_worker(pid_t pid) {
-  const auto info = os::process_info(pid);
-  if (!info || info->name != kDataWorker || info->state != 'S') return false;
+// A DataLoader's worker polls for its next task.
+bool is_polling(pid_t pid) {
+  if (os::process_info(pid).value_or(os::ProcessInfo()).state != 'S') return false;
   const std::string channel = os::wait_channel(pid);
   return channel.empty() || contains(channel, "poll");
 }
 
 // Python's, which starts the workers in place of their owner. From 3.14 on that is the default.
 bool is_multiprocessing_server(pid_t pid) {
-  return std::ranges::any_of(os::command_line_of(pid), [](const std::string& word) {
+  const auto starts_it = [](const std::string& word) {
     return contains(word, "from multiprocessing.forkserver import main");
-  });
+  };
+  // All that it forks has the same command line.
+  return os::process_info(pid).value_or(os::ProcessInfo()).has_execed &&
+         std::ranges::any_of(os::command_line_of(pid), starts_it);
 }
 
 bool is_metrics_reader(pid_t pid) {
@@ -118,7 +120,11 @@ void Leftovers::aim(int signal, const std::vector<pid_t>& running_ranks,
                     const std::vector<pid_t>& signalled_ranks, int store_port) {
   signalled_sessions_ = {signalled_ranks.begin(), signalled_ranks.end()};
   auto processes = list();
-  for (const auto& process : processes) present_at_stop_.insert(process.pid);
+  for (auto& process : processes) {
+    present_at_stop_.insert(process.pid);
+    process.loads_data = process.name == kDataWorker ||
+                         (!ranks_.contains(process.pid) && is_multiprocessing_server(process.pid));
+  }
   const auto leaves_doubt = [&](const Process& one) {
     return !ranks_.contains(one.pid) && one.name != kDataWorker;
   };
@@ -190,13 +196,14 @@ void Leftovers::end_idle_orphans() const {
   if (!os::has_children()) return;
   for (const pid_t child : os::children_of(::getpid())) {
     if (ranks_.contains(child)) continue;
-    // A gentler signal would run a worker's inherited handlers, which might save a stale state.
-    if (is_idle_data_worker(child) || is_metrics_reader(child)) {
-      os::signal_descendant(child, SIGKILL);
-    } else if (is_multiprocessing_server(child)) {
-      for (const pid_t worker : os::children_of(child)) {
-        if (is_idle_data_worker(worker)) os::signal_descendant(worker, SIGKILL);
-      }
+    const auto unneeded =
+        is_multiprocessing_server(child) ? os::children_of(child) : std::vector{child};
+    for (const pid_t orphan : unneeded) {
+      // A stop spares a worker only for its owner's sake.
+      const bool worker_is_done =
+          is_named(orphan, kDataWorker) && (reach_.spared.contains(orphan) || is_polling(orphan));
+      // A gentler signal would run a worker's inherited handlers, which might save a stale state.
+      if (worker_is_done || is_metrics_reader(orphan)) os::signal_descendant(orphan, SIGKILL);
     }
   }
 }

@@ -118,7 +118,7 @@ constexpr Option kOptions[] = {
    "How long ranks that outlive a peer, and helpers that ranks leave, may take to finish. Default: 10s.",
    [](Spec s, Text t) { s.supervision.linger = duration(t); }, kNewer},
   {"survivor-timeout", kFailures, kScalar, "D",
-   "Replaces --linger for ranks that outlive a peer. 0 gives the fastest restart, and helpers keep their time.",
+   "Replaces --linger for ranks that outlive a peer. With 0 they get SIGTERM at once, for a fast restart.",
    [](Spec s, Text t) { s.supervision.survivor_timeout = duration(t); }, kNewer},
   {"monitor-interval", kFailures, kScalar, "D",
    "The least time between a rank's failure and the signal to the others. Default: 100ms.",

@@ -83,6 +83,7 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
   if (name_end == std::string::npos) return std::nullopt;
   const auto fields = split(std::string_view(stat).substr(name_end + 2), ' ');
   if (fields.size() < 22) return std::nullopt;
+  constexpr int kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC, which ps shows too
   // Numbered as in proc(5).
   const auto field = [&](int number) { return parse_integer(fields[number - 3]).value_or(0); };
   return ProcessInfo{
@@ -94,7 +95,8 @@ std::optional<ProcessInfo> process_info(pid_t pid) {
       .cpu_seconds = static_cast<double>(field(14) + field(15) + field(16) + field(17)) /
                      static_cast<double>(::sysconf(_SC_CLK_TCK)),
       .resident_bytes = static_cast<std::uint64_t>(field(24) * ::sysconf(_SC_PAGESIZE)),
-      .start_ticks = field(22)};
+      .start_ticks = field(22),
+      .has_execed = (field(9) & kForkedWithoutExec) == 0};
 }
 
 ProcessInfo usage_of_tree(pid_t pid) {
@@ -116,7 +118,7 @@ std::string pid_space() {
 
 bool has_hosts_pids() {
   constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;  // fixed in the kernel
-  struct stat info{};
+  struct stat info {};
   return ::stat("/proc/self/ns/pid", &info) == 0 && info.st_ino == kFirstPidNamespace;
 }
 

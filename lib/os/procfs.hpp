@@ -20,6 +20,7 @@ struct ProcessInfo {
   double cpu_seconds = 0;
   std::uint64_t resident_bytes = 0;
   std::int64_t start_ticks = 0;  ///< since the machine started; tells it from others of its pid
+  bool has_execed = false;       ///< it is no mere fork of its parent
 };
 
 /// Whether /proc is mounted, and numbers processes as we do.

@@ -254,6 +254,60 @@ def test_nor_is_the_reader_of_metrics_that_wandb_leaves(launch):
     assert "launch: killed" not in job.err
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_trainer_that_is_told_to_stop_keeps_its_data_workers(launch, method, stop):
+    body = """
+        if __name__ == "__main__":
+            from torch.utils.data import DataLoader
+            loader = DataLoader(range(99), num_workers=2, multiprocessing_context=sys.argv[1])
+            batches = iter(loader)
+            next(batches), next(batches)
+            told = []
+            signal.signal(int(sys.argv[2]), lambda *_: told.append(True))
+            print("ready")
+            while not told:
+                time.sleep(0.01)
+            print("saved after", len(list(batches)), "more")
+    """
+    job = launch.start("--linger", NEVER, rank_script(launch, body), method, int(stop))
+    assert job.wait_for("ready").signal(stop).wait().out == "ready\nsaved after 97 more\n", job.err
+
+
+def test_a_stuck_data_worker_does_not_hold_up_a_stop(launch):
+    body = """
+        from torch.utils.data import DataLoader
+        stuck = DataLoader([0], num_workers=1, collate_fn=lambda _: (print("ready"), forever()))
+        list(stuck)
+    """
+    job = launch.start("--linger", NEVER, rank_script(launch, body)).wait_for("ready")
+    assert "launch: killed" not in job.signal(signal.SIGTERM).wait(143).err
+
+
+def test_a_helper_that_outlives_its_fork_server_keeps_its_data_workers(launch):
+    body = """
+        import multiprocessing
+
+        def evaluate():
+            from torch.utils.data import DataLoader
+            server = os.getppid()
+            batches = iter(DataLoader(range(99), num_workers=1, multiprocessing_context="fork"))
+            next(batches)
+            os.kill(server, signal.SIGKILL)
+            Path("begun").touch()
+            wait_for_file("go")
+            print("evaluated", len(list(batches)), "more")
+
+        if __name__ == "__main__":
+            multiprocessing.get_context("forkserver").Process(target=evaluate).start()
+            wait_for_file("begun")
+            os.kill(os.getpid(), signal.SIGKILL)
+    """
+    job = launch.start("--linger", NEVER, rank_script(launch, body)).wait_for("(--linger)")
+    touch(launch, "go")
+    assert job.wait(137).out == "evaluated 98 more\n"
+
+
 def test_a_tee_finishes_however_long_the_reader_pauses(launch):
     writer = """
         import os, select

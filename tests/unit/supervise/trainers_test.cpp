@@ -64,6 +64,12 @@ TEST_CASE("a helper that ignores the signal does not use up the grace, but a tra
   CHECK(found.spared == Pids{11});
 }
 
+TEST_CASE("what loads the data of a trainer that is told to stop is spared") {
+  const Process worker{.pid = 11, .parent = 10, .group = 10, .session = 10, .loads_data = true};
+  const Process of_dead_rank{.pid = 21, .parent = 1, .group = 20, .loads_data = true};
+  CHECK(reach({kPython, worker, of_dead_rank}).spared == Pids{11});
+}
+
 TEST_CASE("a Python wrapper is paused while its trainer saves, and a shell is not") {
   const Process trainer{11, 10, 10, 10, "python3", false, kCatches};
   CHECK(reach({{10, 1, 10, 10, "python3", true, kCatches}, trainer}).paused == Pids{10});
