@@ -118,7 +118,7 @@ std::string pid_space() {
 
 bool has_hosts_pids() {
   constexpr ino_t kFirstPidNamespace = 0xEFFFFFFC;  // fixed in the kernel
-  struct stat info {};
+  struct stat info{};
   return ::stat("/proc/self/ns/pid", &info) == 0 && info.st_ino == kFirstPidNamespace;
 }
 
