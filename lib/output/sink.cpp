@@ -32,7 +32,7 @@ struct Batch {
 
 // Returns 0 or an errno.
 int create(Target& target) {
-  os::make_folders(os::parent_path(target.name));
+  if (const int error = os::make_folders(os::parent_path(target.name))) return error;
   target.owned = os::open_file(target.name, O_WRONLY | O_CREAT | O_APPEND);
   target.fd = target.owned.get();
   return target.owned ? 0 : errno;

@@ -75,13 +75,18 @@ def test_a_log_that_could_not_be_created_begins_once_there_is_room(launch, small
         if attempt == 0:
             os.system("mkdir disk/f; touch $(seq -f disk/f/%g 64) 2>/dev/null")
             sys.exit(1)
+        wait_for_file("warned")
         os.system("rm -r disk/f")
         print("kept")
-        while [log.read_text() for log in Path("disk").glob("*/attempt_1/0/*.log")] != ["kept\\n"]:
+        # The link `latest` may lead to the same log.
+        while {log.read_text() for log in Path("disk").glob("*/attempt_1/0/*.log")} != {"kept\\n"}:
             time.sleep(0.005)
         """,
     )
-    launch.run("-r", 1, "--log-dir", "disk", "--max-restarts", 1, script, prefix=small_disk)
+    job = launch.start("-r", 1, "--log-dir", "disk", "--max-restarts", 1, script, prefix=small_disk)
+    job.wait_for("its logs are incomplete")
+    (launch.folder / "warned").touch()
+    assert "stdout.log: No space left on device" in job.wait(0).err
 
 
 def test_a_restart_finds_all_its_files_after_a_cleaner(launch):
