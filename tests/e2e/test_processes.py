@@ -323,8 +323,10 @@ def test_a_long_command_line_is_not_kept_for_each_rank(launch, options):
         print(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
     """)
     shards = [f"shard-{i:08d}.tar" for i in range(50_000)]
+    # A record has copies of its own, and is begun only if the run lasts a second.
+    command = ["--history", "none", *options, script, *shards]
     few, many = (
-        max(map(int, launch.run("-n", count, *options, script, *shards).out.split()))
+        max(map(int, launch.run("-n", count, *command).out.split()))
         for count in (20, 60)  # up to 16 starts are under way at a time, each with a copy
     )
     assert many < 1.5 * few
