@@ -181,6 +181,7 @@ void Group::look_at_processes() {
   Runner& runner = with_.runner;
   if (!next_look_ || *next_look_ <= with_.time.now()) {
     runner.tend();
+    if (supervisor_.time_to_save(with_.time.now())) runner.dismiss_data_workers();
     next_look_ = with_.time.now() + kLookEvery;
   }
   const State state = supervisor_.state();

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <utility>
 
+#include "agent/known_helpers.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/children.hpp"
@@ -20,45 +20,11 @@ namespace {
 
 using supervise::Process;
 
-// The names that PyTorch gives its processes, as the kernel shortens them.
-constexpr std::string_view kDataWorker = "pt_data_worker";
-// It removes the job's files from /dev/shm, 2 s after its last client has gone, and then exits.
-constexpr std::string_view kMemoryCleaner = "torch_shm_manag";
-// The program that reads the GPUs for wandb's service, as its releases have called it.
-constexpr std::array<std::string_view, 3> kMetricsReaders{
-    "/wandb/bin/gpu_stats", "/wandb/bin/wandb-xpu", "/wandb/bin/wandb-symon"};
-
 constexpr std::size_t kMostKilledNoted = 32;
-
-bool is_named(pid_t pid, std::string_view name) {
-  return os::process_info(pid).value_or(os::ProcessInfo()).name == name;
-}
 
 bool is_running(pid_t pid) {
   const auto info = os::process_info(pid);
   return info && info->state != 'Z';
-}
-
-// A DataLoader's worker polls for its next task.
-bool is_polling(pid_t pid) {
-  if (os::process_info(pid).value_or(os::ProcessInfo()).state != 'S') return false;
-  const std::string channel = os::wait_channel(pid);
-  return channel.empty() || contains(channel, "poll");
-}
-
-// Python's, which starts the workers in place of their owner. From 3.14 on that is the default.
-bool is_multiprocessing_server(pid_t pid) {
-  const auto starts_it = [](const std::string& word) {
-    return contains(word, "from multiprocessing.forkserver import main");
-  };
-  // All that it forks has the same command line.
-  return os::process_info(pid).value_or(os::ProcessInfo()).has_execed &&
-         std::ranges::any_of(os::command_line_of(pid), starts_it);
-}
-
-bool is_metrics_reader(pid_t pid) {
-  const std::string file = os::executable_of(pid);
-  return std::ranges::any_of(kMetricsReaders, [&](auto reader) { return file.ends_with(reader); });
 }
 
 void find_store_clients(std::vector<Process>& processes, int store_port) {
@@ -69,6 +35,17 @@ void find_store_clients(std::vector<Process>& processes, int store_port) {
       const auto found = connections.find(socket);
       process.uses_store |= found != connections.end() && found->second == store_port;
     }
+  }
+}
+
+// Parents come before their children.
+void find_data_loaders(std::vector<Process>& processes, const std::set<pid_t>& ranks) {
+  std::set<pid_t> at_work;  // workers and what they run, such as a decoder
+  for (auto& process : processes) {
+    if (process.name == kDataWorker || at_work.contains(process.parent))
+      at_work.insert(process.pid);
+    process.loads_data = at_work.contains(process.pid) ||
+                         (!ranks.contains(process.pid) && is_multiprocessing_server(process.pid));
   }
 }
 
@@ -120,11 +97,8 @@ void Leftovers::aim(int signal, const std::vector<pid_t>& running_ranks,
                     const std::vector<pid_t>& signalled_ranks, int store_port) {
   signalled_sessions_ = {signalled_ranks.begin(), signalled_ranks.end()};
   auto processes = list();
-  for (auto& process : processes) {
-    present_at_stop_.insert(process.pid);
-    process.loads_data = process.name == kDataWorker ||
-                         (!ranks_.contains(process.pid) && is_multiprocessing_server(process.pid));
-  }
+  for (const auto& process : processes) present_at_stop_.insert(process.pid);
+  find_data_loaders(processes, ranks_);
   const auto leaves_doubt = [&](const Process& one) {
     return !ranks_.contains(one.pid) && one.name != kDataWorker;
   };
@@ -180,6 +154,15 @@ std::vector<Process> Leftovers::list_trainers() const {
 bool Leftovers::trainers_left() const {
   if (os::procfs_usable()) return !list_trainers().empty();
   return std::any_of(reach_.groups.begin(), reach_.groups.end(), os::owns_group);
+}
+
+void Leftovers::dismiss_data_workers() {
+  for (const auto& process : list()) {
+    if (process.name != kDataWorker || !reach_.groups.contains(process.group)) continue;
+    if (!is_polling(owner_of(process.pid)) || !dismissed_.insert(process.pid).second) continue;
+    // Only this makes a worker exit 0. Any other end raises an error in a trainer that is saving.
+    os::signal_as_its_parent(process.pid, SIGTERM);
+  }
 }
 
 void Leftovers::kill_trainers() {

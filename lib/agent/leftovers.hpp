@@ -39,6 +39,9 @@ class Leftovers {
   /// Lets the wrappers that `signal_trainers` has paused go on, if their trainers have gone.
   void resume_wrappers();
   bool trainers_left() const;
+  /// Ends the DataLoader workers that a trainer is waiting for. As it leaves its loop, torch gives
+  /// each stuck one 5 s in turn, and the save comes only after that.
+  void dismiss_data_workers();
   void kill_trainers();
 
   /// Kills those that only serve a parent, and miss it late or never: wandb's reader of metrics,
@@ -73,6 +76,7 @@ class Leftovers {
   supervise::Reach reach_;
   std::set<pid_t> present_at_stop_;
   std::set<pid_t> signalled_sessions_;
+  std::set<pid_t> dismissed_;
   std::map<pid_t, supervise::KilledProcess> killed_;
 };
 

@@ -50,6 +50,7 @@ class ProcessRunner final : public Runner {
   void dismiss_helpers() override { attempt().leftovers().dismiss_helpers(); }
   void kill_all() override;
   void tend() override;
+  void dismiss_data_workers() override { attempt().leftovers().dismiss_data_workers(); }
   bool trainers_left() const override;
   bool helpers_left() const override { return attempt().leftovers().helpers_left(); }
   std::string describe_awaited() const override { return attempt().describe_awaited(); }

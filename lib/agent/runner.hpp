@@ -74,6 +74,9 @@ class Runner {
   /// Does what must be done again and again while an attempt ends.
   virtual void tend() = 0;
 
+  /// Again and again too, once trainers must not wait for them any longer.
+  virtual void dismiss_data_workers() = 0;
+
   /// Ranks count as trainers.
   virtual bool trainers_left() const = 0;
   virtual bool helpers_left() const = 0;

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,6 +26,18 @@ bool descends_from_us(pid_t pid) {
   const pid_t self = ::getpid();
   while (pid > 1 && pid != self) pid = process_info(pid).value_or(ProcessInfo()).parent;
   return pid == self;
+}
+
+// `info` may be null.
+bool signal_if_ours(pid_t pid, int signal, siginfo_t* info) {
+  // The descriptor pins the process first; only then is it worth asking whose it is.
+  const Fd process(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
+  const bool gone = !process && errno == ESRCH;
+  if (gone || pid == ::getpid() || !descends_from_us(pid)) return false;
+  if (process) return ::syscall(kPidfdSendSignal, process.get(), signal, info, 0) == 0;
+  // Before Linux 5.3, this is the best there is.
+  if (info != nullptr) return ::syscall(SYS_rt_sigqueueinfo, pid, signal, info) == 0;
+  return ::kill(pid, signal) == 0;
 }
 
 }  // namespace
@@ -81,14 +94,18 @@ void signal_group(pid_t group, int signal) {
   if (owns_group(group)) ::kill(-group, signal);
 }
 
+bool signal_as_its_parent(pid_t pid, int signal) {
+  siginfo_t info{};
+  info.si_signo = signal;
+  info.si_code = SI_QUEUE;  // with which the sender fills in the rest
+  info.si_pid = process_info(pid).value_or(ProcessInfo()).parent;
+  info.si_uid = ::getuid();
+  return signal_if_ours(pid, signal, &info);
+}
+
 bool signal_descendant(pid_t pid, int signal) {
   if (has_child(P_PID, pid)) return ::kill(pid, signal) == 0;
-  // The descriptor pins the process first; only then is it worth asking whose it is.
-  const Fd process(static_cast<int>(::syscall(kPidfdOpen, pid, 0)));
-  const bool gone = !process && errno == ESRCH;
-  if (gone || pid == ::getpid() || !descends_from_us(pid)) return false;
-  if (!process) return ::kill(pid, signal) == 0;  // before Linux 5.3, this is the best there is
-  return ::syscall(kPidfdSendSignal, process.get(), signal, nullptr, 0) == 0;
+  return signal_if_ours(pid, signal, nullptr);
 }
 
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared) {

@@ -73,6 +73,9 @@ void signal_group(pid_t group, int signal);
 /// Signals a process at any depth below us, and nothing else that may have taken its pid.
 bool signal_descendant(pid_t pid, int signal);
 
+/// The same, but its handler sees the signal come from its parent.
+bool signal_as_its_parent(pid_t pid, int signal);
+
 /// Sends SIGKILL to every child but the `spared`, and returns those children. Their own children
 /// come to us as they die, so call it after each reaping until it returns none.
 std::vector<pid_t> kill_children(const std::vector<pid_t>& spared = {});

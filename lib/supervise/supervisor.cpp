@@ -37,6 +37,11 @@ std::optional<TimePoint> Supervisor::deadline() const {
   return first;
 }
 
+bool Supervisor::time_to_save(TimePoint now) const {
+  return state_ == State::kStopping && !suspended_at_ && state_deadline_ &&
+         *state_deadline_ - now <= spec_.shutdown_timeout / 3 * 2;
+}
+
 void Supervisor::on(const input::Arranged& /*arranged*/) {
   if (state_ != State::kJoining) return;
   enter(State::kStarting, ends_elsewhere() ? kStartPatience : startup_allowance(spec_));

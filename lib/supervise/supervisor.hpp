@@ -171,6 +171,9 @@ class Supervisor {
 
   bool has_attempt() const { return state_ >= State::kStarting && state_ <= State::kKilling; }
 
+  /// Whether trainers have used a third of their grace, and so should be saving by now.
+  bool time_to_save(TimePoint now) const;
+
   /// Whether an attempt is on its way out.
   bool ending() const { return state_ >= State::kFailing && state_ <= State::kKilling; }
 

@@ -139,8 +139,9 @@ Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int
     // coreutils' timeout would pass on two more copies, which interrupt a trainer that is saving.
     const bool repeats = process.name == "timeout" && !family.children_of(process).empty();
     if (repeats || process.on_signal == OnSignal::kIgnores) reach.spared.insert(process.pid);
-    // torch answers a worker's death with an exception, even in a handler that is saving.
-    if (process.loads_data && reach.groups.contains(process.group))
+    // torch answers a worker's death with an exception, even in a handler that is saving. At SIGINT
+    // a worker exits 0, which raises nothing.
+    if (process.loads_data && signal != SIGINT && reach.groups.contains(process.group))
       reach.spared.insert(process.pid);
   }
   for (const int pid : reach.trainers) reach.spared.erase(pid);

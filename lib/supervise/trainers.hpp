@@ -23,7 +23,7 @@ struct Process {
   bool uses_store = false;               ///< it is connected to MASTER_PORT
   std::uint64_t input_pipe = 0;          ///< the pipe that is its standard input, if any
   std::set<std::uint64_t> output_pipes;
-  bool loads_data = false;  ///< a DataLoader's worker, or the server that forks those
+  bool loads_data = false;  ///< a DataLoader's worker, what it runs, or its fork server
 };
 
 struct Reach {

@@ -255,8 +255,7 @@ def test_nor_is_the_reader_of_metrics_that_wandb_leaves(launch):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
-def test_a_trainer_that_is_told_to_stop_keeps_its_data_workers(launch, method, stop):
+def test_a_trainer_that_is_told_to_stop_keeps_its_data_workers(launch, method):
     body = """
         if __name__ == "__main__":
             from torch.utils.data import DataLoader
@@ -264,14 +263,59 @@ def test_a_trainer_that_is_told_to_stop_keeps_its_data_workers(launch, method, s
             batches = iter(loader)
             next(batches), next(batches)
             told = []
-            signal.signal(int(sys.argv[2]), lambda *_: told.append(True))
+            signal.signal(signal.SIGTERM, lambda *_: told.append(True))
             print("ready")
             while not told:
                 time.sleep(0.01)
             print("saved after", len(list(batches)), "more")
     """
-    job = launch.start("--linger", NEVER, rank_script(launch, body), method, int(stop))
-    assert job.wait_for("ready").signal(stop).wait().out == "ready\nsaved after 97 more\n", job.err
+    limits = ["--linger", NEVER, "--shutdown-timeout", NEVER]
+    job = launch.start(*limits, rank_script(launch, body), method).wait_for("ready")
+    assert job.signal(signal.SIGTERM).wait().out == "ready\nsaved after 97 more\n", job.err
+
+
+def test_and_the_programs_that_they_run(launch):
+    body = """
+        import subprocess
+        from torch.utils.data import DataLoader
+        decoder = "import os, time\\nprint('ready')\\nwhile not os.path.exists('told'): time.sleep(0.01)"
+        decode = lambda _: subprocess.run([sys.executable, "-uc", decoder]).returncode
+        signal.signal(signal.SIGTERM, lambda *_: Path("told").touch())
+        print("saved", *DataLoader([0], num_workers=1, collate_fn=decode))
+    """
+    job = launch.start("--shutdown-timeout", NEVER, rank_script(launch, body)).wait_for("ready")
+    assert job.signal(signal.SIGTERM).wait().out == "ready\nsaved 0\n", job.err
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize(("stop", "grace"), [(signal.SIGTERM, 30), (signal.SIGINT, NEVER)])
+def test_stuck_data_workers_do_not_cost_a_trainer_its_save(launch, method, stop, grace):
+    body = """
+        import torch.utils.data
+        # As if there were so many workers that torch's wait for each outlasted any grace.
+        torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 3600
+
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                yield 0
+                Path("stuck").touch()
+                forever()
+
+        if __name__ == "__main__":
+            signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+            try:
+                for _ in torch.utils.data.DataLoader(
+                    Stream(), num_workers=1, multiprocessing_context=sys.argv[1]
+                ):
+                    wait_for_file("stuck")
+                    print("ready")
+                    forever()
+            finally:
+                print("saved")
+    """
+    job = launch.start("--shutdown-timeout", grace, rank_script(launch, body), method)
+    assert job.wait_for("ready").signal(stop).wait().out == "ready\nsaved\n", job.err
+    assert "DataLoader worker" not in job.err
 
 
 def test_a_stuck_data_worker_does_not_hold_up_a_stop(launch):

@@ -55,6 +55,7 @@ class FakeRunner final : public Runner {
   void dismiss_helpers() override { calls.emplace_back("dismiss helpers"); }
   void kill_all() override;
   void tend() override {}
+  void dismiss_data_workers() override {}
   bool trainers_left() const override { return !running_ranks().empty(); }
   bool helpers_left() const override { return has_helper; }
   std::string describe_awaited() const override { return "an upload"; }

@@ -314,3 +314,15 @@ TEST_CASE(
     REQUIRE((rest.empty() || rest == "K" || rest == "X"));
   }
 }
+
+TEST_CASE("it is time to save after a third of the grace, not counting a suspension") {
+  Rig rig;
+  rig.reach(State::kStopping);
+  rig.after(9s);
+  rig.send(input::Suspended{});
+  rig.after(1h);
+  CHECK_FALSE(rig.supervisor.time_to_save(rig.now));
+  rig.send(input::Resumed{});
+  CHECK_FALSE(rig.supervisor.time_to_save(rig.now));
+  CHECK(rig.supervisor.time_to_save(rig.now + 1s));
+}

@@ -67,7 +67,8 @@ TEST_CASE("a helper that ignores the signal does not use up the grace, but a tra
 TEST_CASE("what loads the data of a trainer that is told to stop is spared") {
   const Process worker{.pid = 11, .parent = 10, .group = 10, .session = 10, .loads_data = true};
   const Process of_dead_rank{.pid = 21, .parent = 1, .group = 20, .loads_data = true};
-  CHECK(reach({kPython, worker, of_dead_rank}).spared == Pids{11});
+  CHECK(reach({kPython, worker, of_dead_rank}, SIGTERM).spared == Pids{11});
+  CHECK(reach({kPython, worker}, SIGINT).spared.empty());
 }
 
 TEST_CASE("a Python wrapper is paused while its trainer saves, and a shell is not") {
