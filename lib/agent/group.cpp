@@ -281,6 +281,8 @@ void Group::perform(const action::SignalTrainers& stop) {
 }
 
 void Group::perform(const action::KillTrainers& /*kill*/) {
+  if (auto ranks = with_.runner.running_ranks(); !ranks.empty())
+    publish(fact::GraceOver{std::move(ranks)});
   with_.runner.kill_trainers();
 }
 

@@ -81,6 +81,9 @@ struct Encoding {
   std::string operator()(const fact::Waiting& waiting) const {
     return entry("waiting", {{"for", waiting.whom}, {"limit_seconds", seconds_of(waiting.limit)}});
   }
+  std::string operator()(const fact::GraceOver& over) const {
+    return entry("grace_over", {{"ranks", over.ranks}});
+  }
   std::string operator()(const fact::Stuck& stuck) const {
     return entry("stuck", {{"pids", stuck.pids}});
   }

@@ -33,6 +33,13 @@ struct Wording {
                    waiting.option, waiting.whom);
   }
 
+  Line operator()(const fact::GraceOver& over) const {
+    const Duration grace = spec.supervision.shutdown_timeout;
+    if (grace == Duration()) return std::nullopt;  // the user has asked for just this
+    return sformat("killed {} on {} after {}; a longer --shutdown-timeout gives more time to save",
+                   shorten(format_ranks(over.ranks), 60), event.host, format_duration(grace));
+  }
+
   Line operator()(const fact::Stuck& stuck) const {
     return sformat("pid {} on {} did not die of SIGKILL; it may be stuck in the kernel",
                    shorten(format_ranges(stuck.pids), 60), event.host);

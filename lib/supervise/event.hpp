@@ -50,6 +50,10 @@ struct Waiting {
   std::string option;  ///< which sets the limit
   Duration limit{};
 };
+/// These ranks still ran at the end of their grace, and get SIGKILL.
+struct GraceOver {
+  std::vector<int> ranks;
+};
 /// These have outlived SIGKILL, and are given up.
 struct Stuck {
   std::vector<int> pids;
@@ -75,8 +79,8 @@ struct GroupLeft {};
 using Fact =
     std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted, fact::AllRanksStarted,
                  fact::UnderWay, fact::GpuIncident, fact::RankEnded, fact::Suspended, fact::Resumed,
-                 fact::Interrupted, fact::Waiting, fact::Stuck, fact::AttemptEnded, fact::Judged,
-                 fact::GroupEnded, fact::GroupLeft>;
+                 fact::Interrupted, fact::Waiting, fact::GraceOver, fact::Stuck, fact::AttemptEnded,
+                 fact::Judged, fact::GroupEnded, fact::GroupLeft>;
 
 struct Event {
   double time = 0;   ///< since the epoch

@@ -274,12 +274,12 @@ def test_a_trainer_that_is_told_to_stop_keeps_its_data_workers(launch, method):
     assert job.signal(signal.SIGTERM).wait().out == "ready\nsaved after 97 more\n", job.err
 
 
-def test_and_the_programs_that_they_run(launch):
+def test_a_stop_spares_the_programs_that_data_workers_run(launch):
     body = """
         import subprocess
         from torch.utils.data import DataLoader
-        decoder = "import os, time\\nprint('ready')\\nwhile not os.path.exists('told'): time.sleep(0.01)"
-        decode = lambda _: subprocess.run([sys.executable, "-uc", decoder]).returncode
+        decoder = "echo ready; until [ -e told ]; do sleep 0.01; done"
+        decode = lambda _: subprocess.run(["sh", "-c", decoder]).returncode
         signal.signal(signal.SIGTERM, lambda *_: Path("told").touch())
         print("saved", *DataLoader([0], num_workers=1, collate_fn=decode))
     """

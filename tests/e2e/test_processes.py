@@ -197,6 +197,7 @@ def test_ranks_get_their_grace_and_no_more(launch, cause, grace):
         (launch.folder / "disk-is-done").touch()
     job.wait(143 if cause == "signal" else 7)
     assert ("saved" in job.out) == (grace == "1h")
+    assert ("after 200ms; a longer --shutdown-timeout" in job.err) == (grace == "0.2")
 
 
 def test_the_grace_covers_a_trainer_behind_a_shell(launch):
