@@ -115,13 +115,16 @@ void Leftovers::signal_trainers(int signal) const {
   signal_groups(SIGCONT, reach_.paused);  // a stopped process could not act on the signal
 }
 
-void Leftovers::signal_groups(int signal, const std::set<pid_t>& except) const {
+void Leftovers::signal_groups(int signal, std::set<pid_t> except) const {
   // A signal to a whole group cannot miss a process that is being forked, so it is preferred.
   std::set<pid_t> whole = reach_.groups;
   std::erase_if(whole, [](pid_t group) { return !os::owns_group(group); });
   std::vector<Process> processes;
   if (!except.empty() || whole != reach_.groups) processes = list();
   for (const auto& process : processes) {
+    // What a spared process has started since `aim` is spared too.
+    if (except.contains(process.parent) && !present_at_stop_.contains(process.pid))
+      except.insert(process.pid);
     if (except.contains(process.pid)) whole.erase(process.group);
   }
   for (const pid_t group : whole) os::signal_group(group, signal);
@@ -171,7 +174,7 @@ void Leftovers::kill_trainers() {
   auto doomed = list_trainers();
   std::erase_if(doomed, [&](const Process& process) { return except.contains(process.pid); });
   for (const auto& process : doomed) note_killed(process, SIGKILL);
-  signal_groups(SIGKILL, except);
+  signal_groups(SIGKILL, std::move(except));
   for (const auto& process : doomed) os::signal_descendant(process.pid, SIGKILL);
 }
 

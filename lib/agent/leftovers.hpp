@@ -68,7 +68,7 @@ class Leftovers {
  private:
   std::vector<supervise::Process> list() const;
   std::vector<supervise::Process> list_trainers() const;
-  void signal_groups(int signal, const std::set<pid_t>& except) const;
+  void signal_groups(int signal, std::set<pid_t> except) const;
   void note_killed(const supervise::Process& process, int signal);
 
   Others others_;

@@ -278,7 +278,7 @@ def test_a_stop_spares_the_programs_that_data_workers_run(launch):
     body = """
         import subprocess
         from torch.utils.data import DataLoader
-        decoder = "echo ready; until [ -e told ]; do sleep 0.01; done"
+        decoder = "echo ready; until [ -e told ]; do sleep 0; done"
         decode = lambda _: subprocess.run(["sh", "-c", decoder]).returncode
         signal.signal(signal.SIGTERM, lambda *_: Path("told").touch())
         print("saved", *DataLoader([0], num_workers=1, collate_fn=decode))
