@@ -18,6 +18,7 @@ from common import FT_LAUNCHER, LAUNCH, PEERS, ROOT, TORCHRUN, print_table
 STANDBY = [*LAUNCH, "--standby"]
 AT_ONCE = ["--survivor-timeout", "0"]
 FAILURE_EVERY, FAILURES = 10, 4
+QUICK_FAILURE = 20  # seconds; launch backs off when attempts that keep no step fail sooner
 # By the state's MiB, the steps between saves that are tried: those around Young's optimum.
 SAVE_INTERVALS = {4: (1, 2), 64: (2, 5)}
 
@@ -159,7 +160,7 @@ def restart(launcher: list[str], source: str) -> list[float]:
     samples = []
     with running(launcher, source) as job:
         for _ in range(3):
-            victim = job.step_after(time.monotonic()).pid
+            victim = job.step_after(job.step_after(time.monotonic()).time + QUICK_FAILURE).pid
             if "--standby" in launcher:
                 job.standing_by.acquire()
             step_time, killed = job.step_time(), time.monotonic()
