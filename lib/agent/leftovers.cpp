@@ -38,17 +38,6 @@ void find_store_clients(std::vector<Process>& processes, int store_port) {
   }
 }
 
-// Parents come before their children.
-void find_data_loaders(std::vector<Process>& processes, const std::set<pid_t>& ranks) {
-  std::set<pid_t> at_work;  // workers and what they run, such as a decoder
-  for (auto& process : processes) {
-    if (process.name == kDataWorker || at_work.contains(process.parent))
-      at_work.insert(process.pid);
-    process.loads_data = at_work.contains(process.pid) ||
-                         (!ranks.contains(process.pid) && is_multiprocessing_server(process.pid));
-  }
-}
-
 void look_closer(Process& process, int signal) {
   process.wrapper = os::is_wrapper(process.pid);
   if (os::ignores_signal(process.pid, signal)) process.on_signal = Process::OnSignal::kIgnores;
@@ -97,8 +86,11 @@ void Leftovers::aim(int signal, const std::vector<pid_t>& running_ranks,
                     const std::vector<pid_t>& signalled_ranks, int store_port) {
   signalled_sessions_ = {signalled_ranks.begin(), signalled_ranks.end()};
   auto processes = list();
-  for (const auto& process : processes) present_at_stop_.insert(process.pid);
-  find_data_loaders(processes, ranks_);
+  for (auto& process : processes) {
+    present_at_stop_.insert(process.pid);
+    process.data_worker = process.name == kDataWorker;
+    process.forks_workers = !ranks_.contains(process.pid) && is_multiprocessing_server(process.pid);
+  }
   const auto leaves_doubt = [&](const Process& one) {
     return !ranks_.contains(one.pid) && one.name != kDataWorker;
   };

@@ -99,6 +99,12 @@ bool reads_output(const Process& wrapper, const Process& trainer) {
   return !std::ranges::includes(wrapper.output_pipes, trainer.output_pipes);
 }
 
+// That includes what a worker runs, such as a decoder.
+bool loads_data(const Process& process, const Family& family) {
+  return process.data_worker || process.forks_workers ||
+         std::ranges::any_of(family.ancestors_of(process), &Process::data_worker);
+}
+
 void add_trainer(const Process& trainer, const Process& rank, int signal, Family& family,
                  Reach& reach) {
   reach.trainers.insert(trainer.pid);
@@ -141,7 +147,7 @@ Reach reach_of_stop(const std::vector<Process>& processes, const std::vector<int
     if (repeats || process.on_signal == OnSignal::kIgnores) reach.spared.insert(process.pid);
     // torch answers a worker's death with an exception, even in a handler that is saving. At SIGINT
     // a worker exits 0, which raises nothing.
-    if (process.loads_data && signal != SIGINT && reach.groups.contains(process.group))
+    if (signal != SIGINT && reach.groups.contains(process.group) && loads_data(process, family))
       reach.spared.insert(process.pid);
   }
   for (const int pid : reach.trainers) reach.spared.erase(pid);

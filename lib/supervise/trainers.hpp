@@ -23,7 +23,8 @@ struct Process {
   bool uses_store = false;               ///< it is connected to MASTER_PORT
   std::uint64_t input_pipe = 0;          ///< the pipe that is its standard input, if any
   std::set<std::uint64_t> output_pipes;
-  bool loads_data = false;  ///< a DataLoader's worker, what it runs, or its fork server
+  bool data_worker = false;    ///< a DataLoader's
+  bool forks_workers = false;  ///< multiprocessing's fork server
 };
 
 struct Reach {

@@ -65,9 +65,11 @@ TEST_CASE("a helper that ignores the signal does not use up the grace, but a tra
 }
 
 TEST_CASE("what loads the data of a trainer that is told to stop is spared") {
-  const Process worker{.pid = 11, .parent = 10, .group = 10, .session = 10, .loads_data = true};
-  const Process of_dead_rank{.pid = 21, .parent = 1, .group = 20, .loads_data = true};
+  const Process worker{.pid = 11, .parent = 10, .group = 10, .session = 10, .data_worker = true};
+  const Process of_dead_rank{.pid = 21, .parent = 1, .group = 20, .data_worker = true};
   CHECK(reach({kPython, worker, of_dead_rank}, SIGTERM).spared == Pids{11});
+  const Process decoder{.pid = 12, .parent = 11, .group = 10, .session = 10};
+  CHECK(reach({kPython, worker, decoder}, SIGTERM).spared == Pids{11, 12});
   CHECK(reach({kPython, worker}, SIGINT).spared.empty());
 }
 
