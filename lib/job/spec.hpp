@@ -9,6 +9,7 @@
 #pragma once
 
 #include <csignal>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -83,6 +84,8 @@ struct RendezvousSpec {
   std::optional<std::pair<int, int>> host_slot;
   /// Set where a scheduler has filled in the size or the place: what to say if nodes are late.
   std::optional<std::string> hint_if_late;
+  /// Set by a scheduler: the hosts that it gave to the job. Without a token, no other may join.
+  std::vector<std::string> scheduled_hosts;
 };
 
 struct RestartPolicy {
@@ -153,9 +156,13 @@ struct PreloadSpec {
 
 struct KeepSpec {
   static constexpr Duration kDefaultEvery = 5min;
+  static constexpr std::int64_t kFromNone = -1;
+
   std::optional<std::string> folder;
   std::optional<Duration> every;
   std::optional<int> copies;  ///< none is 1, where that can be
+  /// The step of --keep-from, or `kFromNone`.
+  std::optional<std::int64_t> from;
 };
 
 struct HistorySpec {
