@@ -71,7 +71,9 @@ class Agent final : public ctl::Subject, public history::Subject {
             [this](const std::string& question, const auto& reply) {
               responder_.answer(question, reply);
             },
-            free_memory) {
+            free_memory,
+            {.on_kept = [this](int rank) { hangs_.watchdog().note_kept_step(rank); },
+             .on_awaiting_state = [this] { hangs_.watchdog().excuse(); }}) {
     uplink_.follow(events_);
     local_.kept.follow(events_);
     reporter.follow(events_);

@@ -28,18 +28,15 @@ class LoopTimekeeper final : public Timekeeper {
 
 /// A `Group`, with the real things that are its own: a store, kept state, processes, and a way to
 /// other nodes.
-struct LocalGroup {
+struct LocalGroup final : private keep::Node::Launcher {
   using OnQuestion = std::function<void(std::string, cluster::Cluster::Reply)>;
 
   LocalGroup(const ProcessRunner::Surroundings& shared, const Setup& setup,
              const supervise::EventStream& events, const OnQuestion& on_question,
-             const std::function<std::uint64_t()>& free_memory)
+             const std::function<std::uint64_t()>& free_memory, keep::Node::Progress progress)
       : store(shared.loop, [this] { group.on_ranks_met(); }),
-        kept({shared.loop, setup.spec, setup.rank_count(), free_memory,
-              [this] { return group.cluster()->token(); },
-              [this](const std::string& question, Duration limit, const auto& done) {
-                ask_others(question, limit, done);
-              }}),
+        kept({shared.loop, setup.spec, setup.env, setup.rank_count(), *this, free_memory,
+              std::move(progress)}),
         runner(shared, setup, kept),
         time(shared.loop),
         group({setup.spec, setup.rank_count(), os::host_name(), runner, time, events,
@@ -59,8 +56,23 @@ struct LocalGroup {
                                               std::move(from_cluster));
                }}) {}
 
+  store::Server store;
+  keep::Node kept;
+  ProcessRunner runner;
+  LoopTimekeeper time;
+  Group group;
+
+ private:
+  std::optional<keep::Version> remembered() override { return group.cluster()->kept(); }
+  bool remember(const std::optional<keep::Version>& version) override {
+    return group.cluster()->note_kept(version);
+  }
+  std::string job_id() override { return group.cluster()->job_id(); }
+  std::string key() override { return group.cluster()->key(); }
+  void fail(const Error& error) override { group.on_error(error); }
+
   void ask_others(const std::string& question, Duration limit,
-                  const std::function<void(keep::Node::Answers)>& done) {
+                  std::function<void(keep::Node::Answers)> done) override {
     group.cluster()->ask_others(question, limit,
                                 [done](std::vector<cluster::Cluster::Answer> answers) {
                                   keep::Node::Answers bodies;
@@ -69,12 +81,6 @@ struct LocalGroup {
                                   done(std::move(bodies));
                                 });
   }
-
-  store::Server store;
-  keep::Node kept;
-  ProcessRunner runner;
-  LoopTimekeeper time;
-  Group group;
 };
 
 }  // namespace launch::agent

@@ -121,11 +121,16 @@ void ProcessRunner::arrange(const job::Membership& membership) {
   folders_.make(membership, [this, meant = std::weak_ptr(attempt_)](const auto& error) {
     if (meant.expired()) return;
     if (error) return listener_->on_error(*error);
-    if (!standby_) return await_starter(meant);
-    standby_->confirm(attempt_->make_plan(), [this, meant](bool usable) {
-      if (meant.expired()) return;
-      usable ? listener_->on_arranged() : await_starter(meant);
-    });
+    kept_.when_admitted([this, meant] { choose_starter(meant); });
+  });
+}
+
+void ProcessRunner::choose_starter(const std::weak_ptr<Attempt>& meant) {
+  if (meant.expired()) return;
+  if (!standby_) return await_starter(meant);
+  standby_->confirm(attempt_->make_plan(), [this, meant](bool usable) {
+    if (meant.expired()) return;
+    usable ? listener_->on_arranged() : await_starter(meant);
   });
 }
 
@@ -245,7 +250,7 @@ std::vector<int> ProcessRunner::give_up() {
 supervise::NodeResult ProcessRunner::end_attempt() {
   supervise::NodeResult result = attempt().result();
   if (gpus_) add_gpu_trouble(result.ranks);
-  result.kept_a_step = kept_.part_with_ranks();
+  kept_.part_with_ranks(result);
   attempt_.reset();
   with_.relay.close(setup_.spec.role);
   return result;

@@ -77,6 +77,7 @@ class ProcessRunner final : public Runner {
   void check_node();
   void start_preload();
   Environment variables() const;
+  void choose_starter(const std::weak_ptr<Attempt>& meant);
   void await_starter(const std::weak_ptr<Attempt>& meant);
   void stand_by_as_spare();
   void stand_by_for(job::Membership membership, Duration delay);

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cluster/cluster.hpp"
@@ -16,6 +18,7 @@ namespace launch::agent {
 namespace {
 
 constexpr std::size_t kMostAttemptsReported = 1000;
+constexpr std::size_t kMostSetAsideShown = 5;
 
 // A run's record is rewritten after every attempt, so there the older attempts lose their ranks.
 constexpr std::size_t kMostRanksRecorded = 16'384;
@@ -59,6 +62,10 @@ void Reporter::follow(supervise::EventStream& events) {
 void Reporter::record(const supervise::Verdict& verdict) {
   restarts_before_ = std::exchange(outcome_.last, verdict).ledger.restarts;
   recurrence_.add(verdict);
+  for (const auto& line : verdict.set_aside) {
+    if (set_aside_.size() < kMostSetAsideShown && std::ranges::count(set_aside_, line) == 0)
+      set_aside_.push_back(line);
+  }
   if (auto& cause = outcome_.last.root_cause;
       cause && cause->rank && cause->remark.empty() && cause->role.empty())
     cause->remark = recurrence_.remark();
@@ -109,6 +116,7 @@ std::string Reporter::announce(bool speaks_for_job) {
     for (const auto& line : report::success_summary(restarts_, timesheet_.sum()))
       log::say_line(line);
   }
+  for (const auto& line : set_aside_) log::say_line(line);
   if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
   if (const auto path = lookup_filled(env_, "GITHUB_STEP_SUMMARY"))
     step_summary_ = {*path, report::github_summary(verdict), true};

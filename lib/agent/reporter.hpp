@@ -61,6 +61,7 @@ class Reporter {
   report::Timesheet timesheet_;
   report::RestartCounts restarts_;
   supervise::Recurrence recurrence_;
+  std::vector<std::string> set_aside_;  ///< of all attempts
   int restarts_before_ = 0;
   std::optional<ReportFile> step_summary_;
 };

@@ -9,6 +9,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "cluster/cluster.hpp"
+#include "keep/node.hpp"
 #include "os/run_folder.hpp"
 #include "os/self.hpp"
 #include "plan/render.hpp"
@@ -56,6 +57,7 @@ Setup set_up(const job::JobSpec& spec, const Environment& env) {
   claim_descriptors(setup);
   check_log_dir(spec.output);
   check_keep_dir(spec.keep);
+  keep::read_settings(spec, env);  // for its errors, which should come before anything starts
   for (const auto& warning : setup.placement.warnings) log::warn("{}", warning);
   return setup;
 }

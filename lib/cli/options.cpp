@@ -149,8 +149,12 @@ constexpr Option kOptions[] = {
   {"keep-every", kFailures, kScalar, "D",
    "How often to write --keep-dir, which is also written at the end. Default: 5m.",
    [](Spec s, Text t) { s.keep.every = duration(t); }, kNewer | kNotForServices},
+  {"keep-from", kFailures, kScalar, "STEP|none",
+   "Go on from this saved step of --keep-dir, or start afresh. It applies once, and deletes nothing.",
+   [](Spec s, Text t) { s.keep.from = step_or_none(t); },
+   kNewer | kNotForServices},
   {"keep-copies", kFailures, kScalar, "N",
-   "How many other nodes hold each rank's kept state; it needs a token. Default: 1.",
+   "How many other nodes hold each rank's kept state. Default: 1, if that fits in memory.",
    [](Spec s, Text t) { s.keep.copies = integer(t, 0, 16); }, kNewer | kNotForServices},
 
   {"tee", kOutput, kStreams, "STREAMS",

@@ -41,6 +41,12 @@ int integer(std::string_view text, int least, int most) {
   throw expected(sformat("a whole number from {} to {}", least, most), text);
 }
 
+std::int64_t step_or_none(std::string_view text) {
+  if (lower(trim(text)) == "none") return job::KeepSpec::kFromNone;
+  if (const auto step = parse_integer(text); step >= 0) return *step;
+  throw expected("a step or none", text);
+}
+
 Duration duration(std::string_view text) {
   if (const auto value = parse_duration(text)) return *value;
   throw expected("a duration such as 90, 1.5s, 10m or 2h", text);

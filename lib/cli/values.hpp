@@ -16,6 +16,8 @@ namespace launch::cli::value {
 
 bool boolean(std::string_view text);
 int integer(std::string_view text, int least, int most);
+/// For --keep-from.
+std::int64_t step_or_none(std::string_view text);
 Duration duration(std::string_view text);
 Duration positive_duration(std::string_view text);
 std::string filled(const std::string& text);

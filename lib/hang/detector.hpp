@@ -47,6 +47,7 @@ class Detector {
   std::optional<Duration> silence();
   void take_stacks(const StackCollector::Done& done);
 
+  Watchdog& watchdog() { return watchdog_; }
   StackCollector& collector() { return collector_; }
 
  private:

@@ -22,6 +22,7 @@ void Watchdog::start() {
   first_beat_.reset();
   progress_elsewhere_.reset();
   beats_.clear();
+  kept_at_.clear();
   debugged_at_.clear();
   resume();
 }
@@ -69,15 +70,24 @@ bool Watchdog::debugged_lately(int rank) const {
          Clock::now() - seen->second < 2 * *spec_.hang_timeout;
 }
 
+std::optional<TimePoint> Watchdog::last_beat(int rank) {
+  return first_beat_ ? std::max(beats_[rank].time, kept_at_[rank]) : std::nullopt;
+}
+
+std::optional<TimePoint> Watchdog::last_output(const LiveRank& rank) {
+  return std::max(
+      {rank.output.out->last_output(), rank.output.err->last_output(), kept_at_[rank.rank]});
+}
+
 std::optional<TimePoint> Watchdog::last_progress(const LiveRank& rank) {
-  if (const auto beat = beats_[rank.rank].time) return beat;
-  return std::max(rank.output.out->last_output(), rank.output.err->last_output());
+  const auto beat = last_beat(rank.rank);
+  return beat ? beat : last_output(rank);
 }
 
 std::set<int> Watchdog::beating_ranks() {
   std::set<int> beating;
   for (const auto& rank : live_ranks_()) {
-    const auto beat = beats_[rank.rank].time;
+    const auto beat = last_beat(rank.rank);
     if (beat && Clock::now() - *beat < *spec_.hang_timeout / 2) beating.insert(rank.rank);
   }
   return beating;
@@ -97,9 +107,8 @@ supervise::Due Watchdog::due() {
   };
   supervise::Progress progress{.started = excused_at_, .last_output = progress_elsewhere_};
   for (const auto& rank : live_ranks_()) {
-    progress.last_output = std::max(
-        {progress.last_output, rank.output.out->last_output(), rank.output.err->last_output()});
-    if (!rank.status) progress.running.push_back({rank.rank, since_excuse(beats_[rank.rank].time)});
+    progress.last_output = std::max(progress.last_output, last_output(rank));
+    if (!rank.status) progress.running.push_back({rank.rank, since_excuse(last_beat(rank.rank))});
   }
   progress.last_output = since_excuse(progress.last_output);
   progress.first_beat = since_excuse(first_beat_);

@@ -34,6 +34,12 @@ class Watchdog {
   /// A rank on another node made progress at `time`, if at all.
   void note_progress(std::optional<TimePoint> time);
 
+  /// It counts as output, and as a heartbeat in a job that sends those.
+  void note_kept_step(int rank) { kept_at_[rank] = Clock::now(); }
+
+  /// The ranks wait for launch, so each gets its whole allowance again.
+  void excuse() { excused_at_ = Clock::now(); }
+
   /// Whether the limit has passed, by the last look.
   bool overdue();
 
@@ -54,6 +60,8 @@ class Watchdog {
   };
 
   void note_file(int rank, const std::optional<os::FileTimes>& times);
+  std::optional<TimePoint> last_beat(int rank);
+  std::optional<TimePoint> last_output(const LiveRank& rank);
   supervise::Due due();
   void await_look();
   void look();
@@ -73,6 +81,7 @@ class Watchdog {
   std::optional<TimePoint> first_beat_;
   std::optional<TimePoint> progress_elsewhere_;
   std::map<int, Beat> beats_;
+  std::map<int, std::optional<TimePoint>> kept_at_;
   std::map<int, TimePoint> debugged_at_;
 };
 

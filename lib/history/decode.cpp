@@ -135,8 +135,9 @@ class Reader {
   }
 
   fact::Judged take_verdict(const json& entry) {
-    if (entry.at("root_cause").is_null()) return {};
     Chapter& chapter = story_.chapters.back();
+    chapter.set_aside = entry.value("set_aside", std::vector<std::string>());
+    if (entry.at("root_cause").is_null()) return {};
     const Cause& cause = chapter.cause.emplace(cause_of(entry));
     const bool lost = cause.reason == name_of(supervise::Reason::kNodeLost);
     if (lost && std::ranges::count(chapter.nodes, cause.host, &Node::host) == 0)

@@ -99,6 +99,7 @@ struct Encoding {
                             {"restart", verdict.restart},
                             {"silence_seconds", seconds_of(silence)},
                             {"root_cause", report::describe(verdict.root_cause)},
+                            {"set_aside", verdict.set_aside},
                             {"last_lines", last_lines_of_hanging_rank(verdict)}});
   }
 

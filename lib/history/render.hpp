@@ -30,7 +30,7 @@ std::string chapter_title(const Story& story, const Chapter& chapter);
 
 /// How the attempt ended, in one line.
 std::string chapter_outcome(const Story& story, const Chapter& chapter);
-std::vector<std::string> gpu_lines(const Chapter& chapter);
+std::vector<std::string> further_lines(const Chapter& chapter);
 
 /// "12%"
 std::string format_share(Duration part, Duration whole);

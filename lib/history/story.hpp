@@ -32,6 +32,7 @@ struct Chapter {
   std::vector<Node> nodes;
   std::optional<Cause> cause;
   std::vector<std::string> gpu_incidents;  ///< of the node that wrote the record
+  std::vector<std::string> set_aside;      ///< kept steps that it passed over
 
   bool judged() const { return stretch.ended_at != 0; }
 };

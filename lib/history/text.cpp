@@ -42,7 +42,7 @@ std::string quote_end(const std::string& text) {
 std::string chapter_text(const Story& story, const Chapter& chapter) {
   std::string text = "\n" + wrap(chapter_title(story, chapter), 0) +
                      paragraph("  ", chapter_outcome(story, chapter));
-  for (const auto& line : gpu_lines(chapter)) text += paragraph("  ", line);
+  for (const auto& line : further_lines(chapter)) text += paragraph("  ", line);
   if (!chapter.cause) return text;
   const Cause& cause = *chapter.cause;
   if (cause.reason == name_of(supervise::Reason::kHang)) {
@@ -131,12 +131,13 @@ std::string chapter_outcome(const Story& story, const Chapter& chapter) {
   return story.runs() ? "still running" : "the record has no verdict on it";
 }
 
-std::vector<std::string> gpu_lines(const Chapter& chapter) {
+std::vector<std::string> further_lines(const Chapter& chapter) {
   constexpr std::size_t kMostShown = 8;
   auto lines = chapter.gpu_incidents;
   lines.resize(std::min(lines.size(), kMostShown));
   if (chapter.cause && !chapter.cause->gpu_trouble.empty())
     lines.insert(lines.begin(), chapter.cause->gpu_trouble);
+  lines.insert(lines.end(), chapter.set_aside.begin(), chapter.set_aside.end());
   return lines;
 }
 

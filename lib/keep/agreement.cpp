@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
+
+#include "base/format.hpp"
 
 namespace launch::keep {
 namespace {
@@ -23,14 +26,22 @@ std::optional<bool> outcome_of(const Version& version, const std::vector<Status>
 
 }  // namespace
 
-Agreement::Agreement(Settings settings, std::optional<Version> restored, LastSave last_save)
-    : settings_(settings), pins_{.agreed = restored}, last_save_(last_save) {}
+Agreement::Agreement(const Start& start)
+    : save_every_(start.save_every), last_try_(start.last_try) {
+  order_.pins.agreed = start.restored;
+  order_.copies = start.copies;
+  if (!start.saves.empty()) order_.saved = start.saves[0];
+  // The disk keeps two, in case the newer is damaged.
+  if (start.saves.size() > 1) order_.prune_before = start.saves[1];
+}
 
 void Agreement::hear(const std::vector<Status>& statuses, TimePoint now) {
+  // The steps that the nodes tell of are those since the version that was agreed when they answered.
+  order_.mismatch = find_mismatch(statuses);
+  order_.exhausted = std::ranges::any_of(statuses, &Status::exhausted);
   agree(statuses);
-  const auto serves = [](const Status& status) { return status.seat.port != 0; };
-  if (settings_.copies && std::ranges::all_of(statuses, serves)) go_on_copying(statuses, now);
-  if (settings_.save_every) go_on_saving(statuses, now);
+  if (order_.copies) go_on_copying(statuses, now);
+  if (save_every_) go_on_saving(statuses, now);
 }
 
 void Agreement::agree(const std::vector<Status>& statuses) {
@@ -38,34 +49,68 @@ void Agreement::agree(const std::vector<Status>& statuses) {
     const auto has_it = [&](const Status& status) {
       return std::ranges::count(status.whole, version) > 0;
     };
-    if (version > pins_.agreed && std::ranges::all_of(statuses, has_it)) pins_.agreed = version;
+    if (version > order_.pins.agreed && std::ranges::all_of(statuses, has_it))
+      order_.pins.agreed = version;
   }
 }
 
 void Agreement::go_on_copying(const std::vector<Status>& statuses, TimePoint now) {
-  if (pins_.copying) {
-    const auto well = outcome_of(*pins_.copying, statuses, &Status::copy);
+  Pins& pins = order_.pins;
+  if (pins.copying) {
+    const auto well = outcome_of(*pins.copying, statuses, &Status::copy);
     if (!well) return;
-    if (*well) pins_.copied = pins_.copying;
+    if (*well) pins.copied = pins.copying;
     next_copy_ = *well ? now : now + kAfterFailedCopy;
-    pins_.copying.reset();
+    pins.copying.reset();
+  }
+  if (!std::ranges::all_of(statuses, &Status::has_room_for_copies)) {
+    order_.copies = false;
+    pins.copied.reset();
+    return;
   }
   // Every node has its own copy of a replicated version.
-  const bool wanted = pins_.agreed > pins_.copied && !pins_.agreed->replicated();
-  if (wanted && now >= next_copy_) pins_.copying = pins_.agreed;
+  const bool wanted = pins.agreed > pins.copied && !pins.agreed->replicated();
+  if (wanted && now >= next_copy_) pins.copying = pins.agreed;
 }
 
 void Agreement::go_on_saving(const std::vector<Status>& statuses, TimePoint now) {
-  if (!pins_.saving) {
-    const bool due = now - last_save_.tried >= *settings_.save_every;
-    if (due && pins_.agreed > last_save_.version) pins_.saving = pins_.agreed;
+  Pins& pins = order_.pins;
+  if (!pins.saving) {
+    // Until the first save, the next job could not tell that the run has kept anything. After a
+    // stop, the scheduler's SIGKILL may come at any moment.
+    const bool urgent = !order_.saved || std::ranges::any_of(statuses, &Status::stopping);
+    const bool due = now - last_try_ >= *save_every_ || (urgent && !last_save_failed_);
+    if (due && pins.agreed > order_.saved) pins.saving = pins.agreed;
     return;
   }
-  const auto well = outcome_of(*pins_.saving, statuses, &Status::save);
+  const auto well = outcome_of(*pins.saving, statuses, &Status::save);
   if (!well) return;
-  if (*well) prune_before_ = std::exchange(last_save_.version, pins_.saving);
-  pins_.saving.reset();
-  last_save_.tried = now;
+  if (*well) order_.prune_before = std::exchange(order_.saved, pins.saving);
+  order_.failed_save = *well ? std::nullopt : pins.saving;
+  last_save_failed_ = !*well;
+  pins.saving.reset();
+  last_try_ = now;
+}
+
+std::string find_mismatch(const std::vector<Status>& statuses) {
+  std::map<std::tuple<bool, std::int64_t, std::vector<std::int64_t>>, Cadence> distinct;
+  for (const auto& status : statuses) {
+    for (const auto& one : status.cadences)
+      distinct.try_emplace({one.waits, one.asked, one.steps}, one);
+  }
+  const auto who_passed_over = [&](std::int64_t step) -> const Cadence* {
+    for (const auto& [key, other] : distinct) {
+      if (other.asked > step && std::ranges::count(other.steps, step) == 0) return &other;
+    }
+    return nullptr;
+  };
+  for (const auto& [key, one] : distinct) {
+    if (!one.waits || one.steps.empty() || !std::ranges::all_of(one.steps, who_passed_over))
+      continue;
+    return sformat("rank {} kept step {}, and rank {} did not; every rank must keep the same steps",
+                   one.rank, one.steps.front(), who_passed_over(one.steps.front())->rank);
+  }
+  return "";
 }
 
 std::vector<int> copied_by(int launcher, const std::vector<Seat>& seats, int copies) {

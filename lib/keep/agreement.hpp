@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/time.hpp"
@@ -8,44 +9,44 @@
 
 namespace launch::keep {
 
-/// It outlasts attempts, or a job that fails often would never save, nor prune.
-struct LastSave {
-  std::optional<Version> version;  ///< the newest that is known to be whole on the disk
-  TimePoint tried;                 ///< or when the job began
-};
-
 /// The leader's decisions during one attempt: which version all ranks have kept, and which is next
 /// to be copied and saved. One of each is under way at a time, so a slow link or disk costs a
 /// failure more steps, and the training nothing. Pure.
 class Agreement {
  public:
-  struct Settings {
+  struct Start {
     bool copies = false;
     std::optional<Duration> save_every;  ///< none without --keep-dir
+    std::optional<Version> restored;
+    std::vector<Version> saves;  ///< newest first
+    /// When a save last ended, or else when the job began. It outlasts attempts, or a job that fails
+    /// often would never save.
+    TimePoint last_try;
   };
 
-  Agreement(Settings settings, std::optional<Version> restored, LastSave last_save);
+  explicit Agreement(const Start& start);
 
-  /// Takes every node's answer to the current pins.
+  /// Takes every node's answer to the current order.
   void hear(const std::vector<Status>& statuses, TimePoint now);
 
-  const Pins& pins() const { return pins_; }
-  const LastSave& last_save() const { return last_save_; }
-
-  /// The last save but one: the disk keeps two, in case the newer is damaged.
-  const std::optional<Version>& prune_before() const { return prune_before_; }
+  /// It lacks the seats, which a new round of copies needs.
+  const Order& order() const { return order_; }
+  TimePoint last_try() const { return last_try_; }
 
  private:
   void agree(const std::vector<Status>& statuses);
   void go_on_copying(const std::vector<Status>& statuses, TimePoint now);
   void go_on_saving(const std::vector<Status>& statuses, TimePoint now);
 
-  Settings settings_;
-  Pins pins_;
-  LastSave last_save_;
-  std::optional<Version> prune_before_;
+  Order order_{.kind = Order::Kind::kAdvance};
+  std::optional<Duration> save_every_;
+  TimePoint last_try_;
   TimePoint next_copy_;
+  bool last_save_failed_ = false;
 };
+
+/// Says how the ranks' steps differ, if a rank waits for steps that can never become whole.
+std::string find_mismatch(const std::vector<Status>& statuses);
 
 /// The launchers whose pieces `launcher` holds copies of: on other hosts, if there are any.
 std::vector<int> copied_by(int launcher, const std::vector<Seat>& seats, int copies);

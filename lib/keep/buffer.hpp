@@ -1,7 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,5 +43,20 @@ struct Piece {
   std::shared_ptr<Buffer> buffer;
   bool lent = false;  ///< a rank has restored from it, and may see any change to it
 };
+
+/// Counts the bytes of a long read or write, for another thread to see.
+using Meter = std::shared_ptr<std::atomic<std::uint64_t>>;
+
+inline Meter make_meter() {
+  return std::make_shared<std::atomic<std::uint64_t>>();
+}
+
+/// The end of a load or a fetch.
+struct Arrival {
+  std::optional<Piece> piece;
+  std::string problem;
+  bool damaged = false;  ///< so there is no point in trying again
+};
+using OnArrival = std::function<void(const Arrival&)>;
 
 }  // namespace launch::keep

@@ -1,18 +1,28 @@
 #include "keep/messages.hpp"
+#include "keep/version_json.hpp"
 #include "rpc/cbor.hpp"
 
 namespace launch::keep {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Version, generation, step, world_size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PieceId, version, rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pins, agreed, copying, copied, saving)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rewind, base, generation, lasting)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, name, arguments, keep_from, rewinds, generation, kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, host, first_rank, ranks, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Move, piece, to, from)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, attempt, with_disk, moves, seats, generation,
-                                   set_aside, unreadable, pins, prune_before, exhausted)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, generation, version, unavailable, reserved, run)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, attempt, seats, with_disk, moves, leaver, beginning,
+                                   pins, copies, saved, prune_before, failed_save, exhausted,
+                                   mismatch)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Listing::Problem, save, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Listing, pieces, run, problems)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FailedMove, move, times, problem)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Damage, piece, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, version, well)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, seat, busy, in_memory, on_disk, not_fetched, whole, copy,
-                                   save, exhausted)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cadence, rank, asked, steps, waits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, seat, in_memory, listing, bytes_moved, failed, damaged,
+                                   run, kept, saved, reached, whole, cadences, copy, save,
+                                   has_room_for_copies, stopping, exhausted)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChunkRequest, piece, offset)
 
 }  // namespace launch::keep

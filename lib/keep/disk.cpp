@@ -1,7 +1,9 @@
 #include "keep/disk.hpp"
 
+#include <fcntl.h>
+
+#include <system_error>
 #include <utility>
-#include <variant>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
@@ -15,74 +17,122 @@ constexpr Duration kLookEvery = 2s;
 // The last fsync of a large file shows no progress, and can take long.
 constexpr Duration kLongestStall = 5min;
 
+/// One save, on the writer's thread.
+struct Write {
+  std::string folder;
+  Save save;
+  std::set<PieceId> damaged;
+  Meter meter;
+
+  struct Outcome {
+    Saved saved;
+    std::string problem;
+  };
+
+  Outcome operator()() const {
+    Outcome outcome;
+    try {
+      try {
+        write_files(outcome.saved);
+      } catch (const std::system_error& error) {
+        const int code = error.code().value();
+        if (!save.if_full || (code != ENOSPC && code != EDQUOT)) throw;
+        prune(folder, *save.if_full);
+        write_files(outcome.saved);
+      }
+    } catch (const std::exception& error) {
+      outcome.saved.well = false;
+      outcome.problem = error.what();
+    }
+    return outcome;
+  }
+
+  void write_files(Saved& saved) const {
+    if (save.run) write_run(folder, *save.run);
+    for (; saved.pieces_stored < save.pieces.size(); ++saved.pieces_stored) {
+      const Piece& piece = save.pieces[saved.pieces_stored];
+      if (!damaged.contains(piece.id) && os::exists(path_of(folder, piece.id))) continue;
+      write_piece(folder, piece, meter);
+      saved.written.push_back(piece.id);
+    }
+  }
+};
+
 }  // namespace
 
 Disk::Disk(os::Loop& loop, std::string folder)
-    : folder_(std::move(folder)), reader_(loop), writer_(loop), patience_(loop) {}
+    : loop_(loop), folder_(std::move(folder)), reader_(loop), writer_(loop), patience_(loop) {}
 
-void Disk::list(std::function<void(std::vector<PieceId>)> done) {
-  reader_.run([folder = folder_] { return list_pieces(folder); }, std::move(done));
+void Disk::claim(const std::string& job, std::function<void(const Error&)> on_refused) {
+  if (!lease_) lease_.emplace(loop_, folder_, job, std::move(on_refused));
 }
 
-void Disk::load(const PieceId& id, std::function<void(std::optional<Piece>)> done) {
-  using Loaded = std::variant<Piece, std::string>;
-  const auto read = [folder = folder_, id]() -> Loaded {
-    try {
-      return read_piece(folder, id);
-    } catch (const Error& error) {
-      return error.what();
-    }
+void Disk::list(std::function<void(Listing)> done) {
+  const auto start = [this, done = std::move(done)] {
+    reader_.run([folder = folder_] { return list_saves(folder); }, done);
   };
-  reader_.run(read, [this, id, done = std::move(done)](const Loaded& loaded) {
-    unreadable_.erase(id);
-    if (const auto* piece = std::get_if<Piece>(&loaded)) return done(*piece);
-    log::warn("{} {}, so it is passed over", path_of(folder_, id), std::get<std::string>(loaded));
-    unreadable_.insert(id);
-    done(std::nullopt);
+  lease_ ? lease_->when_held(start) : start();
+}
+
+void Disk::load(const PieceId& id, Meter meter, OnArrival done) {
+  const auto read = [path = path_of(folder_, id), id, meter = std::move(meter)] {
+    Arrival arrival = read_piece(os::open_file(path, O_RDONLY | O_NONBLOCK), id, meter);
+    if (!arrival.piece) arrival.problem = sformat("{} {}", path, arrival.problem);
+    return arrival;
+  };
+  reader_.run(read, [this, id, done = std::move(done)](const Arrival& arrival) {
+    if (arrival.damaged) damaged_.insert(id);
+    done(arrival);
   });
 }
 
-void Disk::save(std::vector<Piece> pieces, std::function<void(bool)> done) {
-  const auto write = [folder = folder_, pieces = std::move(pieces), progress = progress_,
-                      damaged = unreadable_]() -> std::string {
-    try {
-      for (const auto& piece : pieces) {
-        if (damaged.contains(piece.id) || !os::exists(path_of(folder, piece.id)))
-          write_piece(folder, piece, *progress);
-      }
-      return "";
-    } catch (const Error& error) {
-      return error.what();
-    }
-  };
-  writer_.run(write, [this, done = std::move(done)](const std::string& problem) {
-    if (!problem.empty() && (on_last_save_ || problem != last_problem_)) {
+void Disk::save(Save save, std::function<void(const Saved&)> done) {
+  const auto on_written = [this, done = std::move(done)](const Write::Outcome& outcome) {
+    const std::string& problem = outcome.problem;
+    if (!problem.empty() && problem != last_problem_) {
       log::warn("cannot save the kept state in {}: {}; {}", folder_, problem,
                 on_last_save_ ? "the next job starts from an earlier save, if there is one"
                               : "training goes on, and it is tried again");
     }
     last_problem_ = problem;
-    done(problem.empty());
-  });
+    for (const auto& id : outcome.saved.written) damaged_.erase(id);
+    done(outcome.saved);
+  };
+  writer_.run(Write{folder_, std::move(save), damaged_, written_}, on_written);
 }
 
-void Disk::prune(const Version& before) {
-  if (std::exchange(pruned_before_, before) == before) return;
-  writer_.run(
-      [folder = folder_, before] {
-        keep::prune(folder, before);
-        return true;
-      },
-      [](bool /*done*/) {});
+void Disk::prune(const Pruning& pruning) {
+  const auto work = [folder = folder_, pruning] {
+    keep::prune(folder, pruning);
+    return true;
+  };
+  writer_.run(work, [](bool /*done*/) {});
 }
 
-void Disk::save_at_end(std::vector<Piece> pieces, std::function<void(bool)> done) {
+void Disk::remove(std::vector<PieceId> pieces) {
+  const auto work = [folder = folder_, pieces = std::move(pieces)] {
+    for (const auto& id : pieces) remove_piece(folder, id);
+    return true;
+  };
+  writer_.run(work, [](bool /*done*/) {});
+}
+
+void Disk::save_at_end(Save last, std::function<void(bool)> done) {
   on_last_save_ = std::move(done);
-  watch_progress(*progress_, 0s);
-  save(std::move(pieces), [this](bool well) {
-    patience_.cancel();
-    if (on_last_save_) std::exchange(on_last_save_, nullptr)(well);
-  });
+  last_problem_.clear();
+  if (lease_) lease_->set_ending(true);
+  watch_progress(*written_, 0s);
+  // With nothing to write, this still waits for an earlier save.
+  const bool has_state = !last.pieces.empty() || (last.run && last.run->kept);
+  save(has_state ? std::move(last) : Save(),
+       [this](const Saved& saved) { end_last_save(saved.well); });
+}
+
+void Disk::end_last_save(bool well) {
+  patience_.cancel();
+  if (!on_last_save_) return;
+  const auto report = [done = std::exchange(on_last_save_, nullptr), well] { done(well); };
+  lease_ ? lease_->release(report) : report();
 }
 
 void Disk::watch_progress(std::uint64_t seen, Duration stalled_for) {
@@ -90,15 +140,14 @@ void Disk::watch_progress(std::uint64_t seen, Duration stalled_for) {
   patience_.start(kLookEvery, [this, seen, stalled_for] {
     if (!std::exchange(told_of_wait_, true))
       log::say("saving the kept state in {}; Ctrl-C gives that up", folder_);
-    watch_progress(*progress_, *progress_ == seen ? stalled_for + kLookEvery : 0s);
+    watch_progress(*written_, *written_ == seen ? stalled_for + kLookEvery : 0s);
   });
 }
 
 void Disk::give_up() {
   if (!on_last_save_) return;
-  patience_.cancel();
   log::warn("the last kept state is not saved in {}", folder_);
-  std::exchange(on_last_save_, nullptr)(false);
+  end_last_save(false);
 }
 
 }  // namespace launch::keep

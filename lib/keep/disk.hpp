@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -8,40 +7,46 @@
 #include <string>
 #include <vector>
 
-#include "keep/buffer.hpp"
+#include "keep/lease.hpp"
+#include "keep/saver.hpp"
 #include "os/worker.hpp"
 
 namespace launch::keep {
 
-/// --keep-dir, off the loop. Every callback runs from the loop, and problems are said here.
-class Disk {
+/// --keep-dir, off the loop. Every callback runs from the loop, and a failed save is told of here.
+class Disk final : public Folder {
  public:
   Disk(os::Loop& loop, std::string folder);
 
   const std::string& folder() const { return folder_; }
 
-  /// Leaves out the files that could not be loaded.
-  void list(std::function<void(std::vector<PieceId>)> done);
-  void load(const PieceId& id, std::function<void(std::optional<Piece>)> done);
+  /// For the first node. From now on, nothing is listed until the job has the folder to itself.
+  void claim(const std::string& job, std::function<void(const Error&)> on_refused);
+  /// Null on the other nodes.
+  Lease* lease() { return lease_ ? &*lease_ : nullptr; }
 
-  /// Passes over the pieces that are there already. `done` learns whether all now are.
-  void save(std::vector<Piece> pieces, std::function<void(bool)> done);
-  void prune(const Version& before);
+  void list(std::function<void(Listing)> done) override;
+  void load(const PieceId& id, Meter meter, OnArrival done) override;
+  /// Passes over the pieces that are there already.
+  void save(Save save, std::function<void(const Saved&)> done) override;
+  void prune(const Pruning& pruning) override;
+  void remove(std::vector<PieceId> pieces) override;
 
   /// The last save of a job. It is given up if the disk takes nothing for minutes.
-  void save_at_end(std::vector<Piece> pieces, std::function<void(bool)> done);
+  void save_at_end(Save last, std::function<void(bool)> done);
   void give_up();
 
  private:
+  void end_last_save(bool well);
   void watch_progress(std::uint64_t seen, Duration stalled_for);
 
+  os::Loop& loop_;
   std::string folder_;
+  std::optional<Lease> lease_;
   os::Worker reader_;  ///< so that a long save does not hold up a restart
   os::Worker writer_;
-  std::shared_ptr<std::atomic<std::uint64_t>> progress_ =
-      std::make_shared<std::atomic<std::uint64_t>>();
-  std::set<PieceId> unreadable_;
-  std::optional<Version> pruned_before_;
+  Meter written_ = make_meter();
+  std::set<PieceId> damaged_;
   std::string last_problem_;
   std::function<void(bool)> on_last_save_;
   os::Timer patience_;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "keep/buffer.hpp"
+#include "keep/messages.hpp"
 
 /// The files of --keep-dir. docs/keep.md has their format, and ranklaunch/_kept_files.py reads it
 /// too. Every call may block for as long as the disk does.
@@ -20,18 +20,17 @@ std::optional<Version> parse_folder_name(std::string_view name);
 
 std::string path_of(const std::string& folder, const PieceId& id);
 
-std::vector<PieceId> list_pieces(const std::string& folder);
+Listing list_saves(const std::string& folder);
 
-/// The file appears whole or not at all. `progress` counts the bytes written. Throws Error.
-void write_piece(const std::string& folder, const Piece& piece,
-                 std::atomic<std::uint64_t>& progress);
+/// A file appears whole or not at all. These throw std::system_error.
+void write_piece(const std::string& folder, const Piece& piece, const Meter& meter);
+void write_run(const std::string& folder, const Run& run);
 
-/// Throws Error, with words that follow the file's name.
-Piece read_piece(const std::string& folder, const PieceId& id);
-Piece read_piece(const os::Fd& file, const PieceId& id);
+/// The words of a problem follow the file's name.
+Arrival read_piece(const os::Fd& file, const PieceId& id, const Meter& meter);
 
-/// Removes the versions of earlier steps. Those of a world of another size, and files that are not
-/// ours, stay.
-void prune(const std::string& folder, const Version& before);
+/// It does nothing in a folder that has no part of the newer save. Files that are not ours stay.
+void prune(const std::string& folder, const Pruning& pruning);
+void remove_piece(const std::string& folder, const PieceId& id);
 
 }  // namespace launch::keep

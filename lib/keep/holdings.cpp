@@ -6,8 +6,7 @@ namespace launch::keep {
 namespace {
 
 bool is_own(const PieceId& id, const Seat& seat) {
-  return id.version.replicated() ||
-         (id.rank >= seat.first_rank && id.rank < seat.first_rank + seat.ranks);
+  return id.version.replicated() || seat.has_rank(id.rank);
 }
 
 }  // namespace
@@ -18,14 +17,30 @@ void Holdings::add(Piece piece) {
 }
 
 Piece* Holdings::find(const PieceId& id) {
-  const auto found = pieces_.find(id);
-  return found != pieces_.end() ? &found->second : nullptr;
+  for (auto* place : {&pieces_, &reserve_}) {
+    if (const auto found = place->find(id); found != place->end()) return &found->second;
+  }
+  return nullptr;
 }
 
 std::vector<Piece> Holdings::pieces() const {
-  std::vector<Piece> all;
+  std::vector<Piece> all = reserve();
   for (const auto& [id, piece] : pieces_) all.push_back(piece);
   return all;
+}
+
+std::vector<Piece> Holdings::reserve() const {
+  std::vector<Piece> all;
+  for (const auto& [id, piece] : reserve_) all.push_back(piece);
+  return all;
+}
+
+std::vector<Piece> Holdings::pieces_of(const Version& version, const Seat* seat) const {
+  std::vector<Piece> chosen;
+  for (const auto& [id, piece] : pieces_) {
+    if (id.version == version && (seat == nullptr || is_own(id, *seat))) chosen.push_back(piece);
+  }
+  return chosen;
 }
 
 std::vector<Version> Holdings::whole(const Seat& seat) const {
@@ -40,15 +55,21 @@ std::vector<Version> Holdings::whole(const Seat& seat) const {
   return versions;
 }
 
-bool Holdings::is_exhausted_without(int rank, const Seat& seat) const {
-  return std::ranges::none_of(pieces_, [&](const auto& entry) {
-    const PieceId& id = entry.first;
-    if (id.version.replicated()) return rank != seat.first_rank || id.version > pins_.agreed;
-    return id.rank == rank && id.version > pins_.agreed;
-  });
+std::vector<std::int64_t> Holdings::steps_ahead(int rank) const {
+  std::vector<std::int64_t> steps;
+  for (const auto& [id, piece] : pieces_) {
+    if ((id.rank == rank || id.version.replicated()) && id.version > pins_.agreed)
+      steps.push_back(id.version.step);
+  }
+  return steps;
 }
 
-void Holdings::begin(const Seat& seat, const std::optional<Version>& restored) {
+void Holdings::begin(const Seat& seat, const std::optional<Version>& restored,
+                     const std::vector<Version>& reserved) {
+  for (auto entry = reserve_.begin(); entry != reserve_.end();) {
+    const auto one = entry++;
+    if (one->first.version == restored) pieces_.insert(reserve_.extract(one));
+  }
   const auto is_void = [&](const Version& version) {
     return !restored || version > *restored || version.world_size != restored->world_size;
   };
@@ -57,19 +78,20 @@ void Holdings::begin(const Seat& seat, const std::optional<Version>& restored) {
   pins_ = {.agreed = restored, .copied = pins_.copied};
   std::erase_if(pieces_, [&](const auto& entry) {
     const PieceId& id = entry.first;
+    if (std::ranges::count(reserved, id.version) > 0) reserve_.insert(entry);
     return is_void(id.version) || (!is_own(id, seat) && !is_needed(id.version));
   });
 }
 
-void Holdings::pin(const Seat& seat, const Pins& pins) {
-  const auto copied = pins.copied ? pins.copied : pins_.copied;
+void Holdings::pin(const Seat& seat, const Pins& pins, bool copies) {
+  const auto copied = pins.copied || !copies ? pins.copied : pins_.copied;
   pins_ = pins;
   pins_.copied = copied;
   // An earlier attempt's copies may be of ranks that this node is not sent any more.
   std::erase_if(pieces_, [&](const auto& entry) {
     const PieceId& id = entry.first;
     return !is_own(id, seat) && !is_needed(id.version) &&
-           id.version.generation < pins_.agreed->generation;
+           (!copies || id.version.generation < pins_.agreed->generation);
   });
 }
 
@@ -93,20 +115,6 @@ std::optional<std::shared_ptr<Buffer>> Holdings::make_room(int rank, int most) {
   std::shared_ptr<Buffer> buffer = reusable ? oldest_free->buffer : nullptr;
   pieces_.erase(PieceId(oldest_free->id));
   return buffer;
-}
-
-std::vector<Piece> Holdings::last_to_save(const Seat& seat, bool newest_is_common,
-                                          bool with_copies) const {
-  const auto versions = whole(seat);
-  std::vector<Piece> chosen;
-  for (const auto& [id, piece] : pieces_) {
-    const bool wanted = newest_is_common ? !versions.empty() && id.version == versions.back()
-                                         : id.version >= pins_.agreed;
-    if ((wanted && (with_copies || is_own(id, seat))) ||
-        (with_copies && id.version == pins_.copied))
-      chosen.push_back(piece);
-  }
-  return chosen;
 }
 
 }  // namespace launch::keep

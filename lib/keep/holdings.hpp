@@ -14,33 +14,41 @@ namespace launch::keep {
 class Holdings {
  public:
   void add(Piece piece);
+  /// These two include the reserve.
   Piece* find(const PieceId& id);
   std::vector<Piece> pieces() const;
 
   /// The versions of which every rank of `seat` has its piece, oldest first.
   std::vector<Version> whole(const Seat& seat) const;
 
-  /// Whether no newer version can become whole, if `rank` of `seat` keeps nothing more.
-  bool is_exhausted_without(int rank, const Seat& seat) const;
+  /// The steps that `rank` has kept since the agreed version.
+  std::vector<std::int64_t> steps_ahead(int rank) const;
 
-  /// An attempt starts from `restored`. Whatever came after that will be done again, and goes.
-  void begin(const Seat& seat, const std::optional<Version>& restored);
+  /// An attempt starts from `restored`. Whatever came after that will be done again, and goes,
+  /// unless it is `reserved`.
+  void begin(const Seat& seat, const std::optional<Version>& restored,
+             const std::vector<Version>& reserved);
 
-  void pin(const Seat& seat, const Pins& pins);
+  /// What the run has kept, and this attempt does not build on. No new piece takes its place.
+  std::vector<Piece> reserve() const;
+  void release(const PieceId& id) { reserve_.erase(id); }
+
+  /// Without `copies`, those of other nodes go.
+  void pin(const Seat& seat, const Pins& pins, bool copies);
   const Pins& pins() const { return pins_; }
 
   /// Makes room for one more piece of `rank`, which may have `most`. Nothing if all are needed;
   /// otherwise the buffer that has become free, or null.
   std::optional<std::shared_ptr<Buffer>> make_room(int rank, int most);
 
-  /// What the job's end writes to the disk. Nodes may not reach each other by then, so unless
-  /// `newest_is_common` each writes all that could be. `with_copies` adds those of lost nodes.
-  std::vector<Piece> last_to_save(const Seat& seat, bool newest_is_common, bool with_copies) const;
+  /// The pieces of `version` that are here: all of them, or only those that `seat` needs.
+  std::vector<Piece> pieces_of(const Version& version, const Seat* seat) const;
 
  private:
   bool is_needed(const Version& version) const;
 
   std::map<PieceId, Piece> pieces_;
+  std::map<PieceId, Piece> reserve_;
   Pins pins_;
 };
 

@@ -3,166 +3,111 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/format.hpp"
+#include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/text.hpp"
 
 namespace launch::keep {
 namespace {
 
-using Kind = Order::Kind;
-
-constexpr Duration kAskAgainAfter = 50ms;
-// Nodes that have news which lead to no decision answer at once, again and again.
+// Nodes answer at once when what they were asked for has failed, or when they have news that lead
+// to no decision.
+constexpr Duration kPauseAfterFailure = 250ms;
 constexpr Duration kPauseWithoutProgress = 5ms;
 
-Agreement::Settings settings_of(const job::KeepSpec& spec) {
-  return {.copies = spec.copies != 0,
-          .save_every = spec.folder
-                            ? std::optional(spec.every.value_or(job::KeepSpec::kDefaultEvery))
-                            : std::nullopt};
+bool has_trouble(const Status& status) {
+  return !status.failed.empty() || (status.listing && !status.listing->problems.empty());
 }
 
 }  // namespace
 
-Leader::Leader(os::Loop& loop, const job::KeepSpec& spec, const job::Membership& membership,
-               Setbacks& setbacks, LastSave& last_save, AskAll ask_all)
-    : spec_(spec),
-      membership_(membership),
-      setbacks_(setbacks),
-      last_save_(last_save),
-      ask_all_(std::move(ask_all)),
-      pause_(loop),
-      with_disk_(membership.attempt == 0) {
-  if (!starts_afresh(spec, membership)) {
-    take_stock();
-    return;
-  }
-  agreement_.emplace(settings_of(spec), std::nullopt, last_save_);
+Leader::Leader(const Settings& settings, job::Membership membership, Past& past, Cluster& cluster,
+               TimePoint now)
+    : settings_(settings),
+      membership_(std::move(membership)),
+      past_(past),
+      cluster_(cluster),
+      search_(settings, past.setbacks, now) {
+  starts_afresh(settings, membership_) ? start_agreement() : give({});
 }
 
-void Leader::ask(Order order, std::function<void(const std::vector<Status>&)> then) {
+void Leader::give(Order order) {
   order.attempt = membership_.attempt;
-  ask_all_(order, [this, alive = std::weak_ptr(alive_), order,
-                   then = std::move(then)](const Statuses& statuses) {
-    if (alive.expired()) return;
-    if (!statuses) return pause_.start(kAskAgainAfter, [this, order, then] { ask(order, then); });
-    note_seats(*statuses);
-    then(*statuses);
-  });
+  order_ = std::move(order);
 }
 
-void Leader::note_seats(const std::vector<Status>& statuses) {
+Duration Leader::hear(const std::vector<Status>& statuses, TimePoint now, double wall_time) {
   seats_.clear();
   for (const auto& status : statuses) seats_.push_back(status.seat);
+  if (order_.value().kind == Order::Kind::kTakeStock) return search(statuses, now, wall_time);
+  if (order_->kind == Order::Kind::kAdvance) return advance(statuses, now);
+  start_agreement();
+  // This order tells each node that all have begun, which lets its ranks keep.
+  give(agreement_->order());
+  return {};
 }
 
-// Restoring.
-
-void Leader::take_stock(std::vector<Move> moves) {
-  Order order{.kind = Kind::kTakeStock, .with_disk = with_disk_, .moves = std::move(moves)};
-  if (!order.moves.empty()) order.seats = seats_;
-  ask(order, [this](const std::vector<Status>& stock) {
-    std::ranges::any_of(stock, &Status::busy) ? take_stock() : decide(stock);
-  });
-}
-
-void Leader::decide(const std::vector<Status>& stock) {
-  const Restoration plan = plan_around_setbacks(stock);
-  // A restart that finds the newest state in memory never waits for the disk.
-  const bool disk_may_be_better = !plan.version || plan.version != plan.newest_seen || below_step_;
-  if (spec_.folder && disk_may_be_better && !std::exchange(with_disk_, true)) return take_stock();
-  const auto on_disk = whole_on_disk(stock);
-  // The rest of an earlier job's save may be on another disk. One of our own was merely cut short.
-  found_a_save_ |= membership_.attempt == 0 ? has_any_on_disk(stock) : !on_disk.empty();
-  if (!plan.moves.empty()) return take_stock(plan.moves);
-  explain(plan, on_disk);
-  begin(plan, stock);
-}
-
-Restoration Leader::plan_around_setbacks(const std::vector<Status>& stock) {
-  Restoration newest = plan_restoration(stock);
-  if (newest.version && !std::exchange(setbacks_considered_, true))
-    below_step_ = setbacks_.consider(newest.version->step);
-  if (!below_step_) return newest;
-  Restoration older = plan_restoration(stock, below_step_);
-  return older.version ? older : newest;
-}
-
-void Leader::explain(const Restoration& plan, const std::vector<Version>& on_disk) {
-  if (!plan.newest_seen) return;
-  const Version& newest = *plan.newest_seen;
-  story_ = plan.version ? sformat("the ranks resume from step {}", plan.version->step)
-                        : "the ranks get no kept state";
-  if (below_step_ && plan.version) {
-    const bool went_back = plan.version->step < *below_step_;
-    if (went_back) setbacks_.note_fallback(plan.version->step);
-    story_ = sformat("the job has failed again and again without getting further; {}{}", story_,
-                     went_back ? ", an older state, in case the newer one is the cause"
-                               : ", since no older state is left");
-  } else if (!newest.replicated() && newest.world_size != membership_.world_size) {
-    story_ += sformat("; step {} was kept by {}, and this world has {} (replicated=True fits any)",
-                      newest.step, count_of(newest.world_size, "rank"), membership_.world_size);
-  } else if (!plan.version) {
-    story_ += sformat("; not all of step {} is left, nor of any before it", newest.step);
+Duration Leader::search(const std::vector<Status>& statuses, TimePoint now, double wall_time) {
+  std::uint64_t bytes = 0;
+  for (const auto& status : statuses) bytes += status.bytes_moved;
+  search_.note_bytes(bytes, now);
+  const Stock stock(statuses, membership_.newcomers, cluster_.remembered());
+  if (auto next = search_.hear(stock, now, wall_time)) {
+    // The ranks may as well start while their pieces are on the way.
+    admitted_ |= !next->moves.empty();
+    if (!next->moves.empty()) next->seats = seats_;
+    give(std::move(*next));
+    return std::ranges::any_of(statuses, has_trouble) ? kPauseAfterFailure : Duration();
   }
-  const auto further = std::ranges::max_element(on_disk, {}, &Version::step);
-  if (plan.version && further != on_disk.end() && further->step > plan.version->step &&
-      *further < *plan.version) {
-    story_ += sformat(
-        "; an earlier attempt saved step {}: to go on from there, remove the saves made since",
-        further->step);
+  const Beginning& beginning = found().beginning;
+  const bool is_news = beginning.unavailable.empty() || beginning.version;
+  if (is_news && cluster_.remember(beginning.version) && found().needs_other_world) {
+    order_.reset();
+    return {};
   }
+  if (found().ends_job) throw launcher_error("{}", beginning.unavailable);
+  admitted_ = true;
+  give({.kind = Order::Kind::kBegin, .beginning = beginning});
+  return {};
 }
 
-void Leader::begin(const Restoration& plan, const std::vector<Status>& stock) {
-  const auto now_in_microseconds = static_cast<std::int64_t>(wall_time() * 1e6);
-  Order order{.kind = Kind::kBegin,
-              .generation = std::max(now_in_microseconds,
-                                     plan.newest_seen.value_or(Version()).generation + 1),
-              .pins = {.agreed = plan.version}};
-  const auto& newest = plan.newest_seen;
-  const bool other_world =
-      newest && !newest->replicated() && newest->world_size != membership_.world_size;
-  order.set_aside = below_step_ || other_world;
-  order.unreadable = found_a_save_ && !plan.version;
-
-  auto on_disk = whole_on_disk(stock);
-  std::erase_if(on_disk, [&](const Version& version) { return version > plan.version; });
-  if (on_disk.size() > 1) order.prune_before = on_disk[1];
-  if (with_disk_) last_save_.version = on_disk.empty() ? std::nullopt : std::optional(on_disk[0]);
-  ask(order, [this, restored = plan.version](const std::vector<Status>& /*statuses*/) {
-    agreement_.emplace(settings_of(spec_), restored, last_save_);
-    if (restored || wanted_) wake();
-  });
+void Leader::start_agreement() {
+  const Beginning& beginning = found().beginning;
+  const auto restored = beginning.unavailable.empty() ? beginning.version : std::nullopt;
+  agreement_.emplace(Agreement::Start{.copies = settings_.copies && membership_.launchers > 1,
+                                      .save_every = settings_.save_every,
+                                      .restored = restored,
+                                      .saves = found().saves,
+                                      .last_try = past_.last_try_to_save});
+  wanted_ |= restored.has_value();
 }
 
-// Advancing.
-
-void Leader::wake() {
+bool Leader::wake() {
   wanted_ = true;
-  if (agreement_ && !std::exchange(advancing_, true)) advance(false);
+  if (!agreement_ || order_) return false;
+  give(agreement_->order());
+  return true;
 }
 
-void Leader::advance(bool with_seats) {
-  Order order{.kind = Kind::kAdvance,
-              .pins = agreement_->pins(),
-              .prune_before = agreement_->prune_before(),
-              .exhausted = exhausted_};
-  if (with_seats) order.seats = seats_;
-  ask(order, [this](const std::vector<Status>& statuses) {
-    const Pins before = agreement_->pins();
-    agreement_->hear(statuses, Clock::now());
-    last_save_ = agreement_->last_save();
-    const Pins& pins = agreement_->pins();
-    exhausted_ = std::ranges::any_of(statuses, &Status::exhausted);
-    if (pins.copied != before.copied)
-      log::debug("step {} is copied to other nodes", pins.copied->step);
-    if (pins.copying && pins.copying != before.copying)
-      log::debug("step {} is being copied", pins.copying->step);
-    if (pins == before) return pause_.start(kPauseWithoutProgress, [this] { advance(false); });
-    advance(pins.copying && pins.copying != before.copying);
-  });
+Duration Leader::advance(const std::vector<Status>& statuses, TimePoint now) {
+  const Pins before = agreement_.value().order().pins;
+  agreement_->hear(statuses, now);
+  past_.last_try_to_save = agreement_->last_try();
+  if (!wanted_) {
+    order_.reset();
+    return {};
+  }
+  give(agreement_->order());
+  const Pins& pins = order_->pins;
+  // The coordinator needs to know only that there is state, and which world it fits.
+  const bool is_new_kind = pins.agreed && (!before.agreed ||
+                                           before.agreed->world_size != pins.agreed->world_size);
+  if (is_new_kind) cluster_.remember(pins.agreed);
+  if (pins.copied > before.copied) log::debug("step {} is copied to other nodes", pins.copied->step);
+  if (pins.copying && pins.copying != before.copying) {
+    log::debug("step {} is being copied", pins.copying->step);
+    order_->seats = seats_;
+  }
+  return pins == before ? kPauseWithoutProgress : Duration();
 }
 
 }  // namespace launch::keep

@@ -1,72 +1,74 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "job/membership.hpp"
-#include "job/spec.hpp"
 #include "keep/agreement.hpp"
-#include "keep/restoration.hpp"
-#include "os/loop.hpp"
+#include "keep/search.hpp"
 
 namespace launch::keep {
 
-/// The first node's orders during one attempt: it restores, begins, and then advances for good. An
-/// order that some node does not answer is simply given again, until the attempt ends.
+/// The first node's orders during one attempt: it searches, begins, and then advances for good. An
+/// order that some node does not answer is simply given again, until the attempt ends. Pure.
 class Leader {
  public:
-  /// By launcher. Nothing if any is missing.
-  using Statuses = std::optional<std::vector<Status>>;
-  /// Puts an order to every node, this one included. The answers come from the loop.
-  using AskAll = std::function<void(const Order&, std::function<void(Statuses)>)>;
+  /// What the first node carries from one attempt to the next.
+  struct Past {
+    Setbacks setbacks;
+    TimePoint last_try_to_save;
+  };
 
-  Leader(os::Loop& loop, const job::KeepSpec& spec, const job::Membership& membership,
-         Setbacks& setbacks, LastSave& last_save, AskAll ask_all);
+  /// The coordinator of the job's nodes, which forms worlds that the state fits.
+  struct Cluster {
+    virtual ~Cluster() = default;
+    virtual std::optional<Version> remembered() = 0;
+    /// Returns whether it ends this attempt, to wait for a world that fits.
+    virtual bool remember(const std::optional<Version>& kept) = 0;
+  };
 
-  /// A rank has kept something. Until then, a job that has no state costs no messages.
-  void wake();
+  Leader(const Settings& settings, job::Membership membership, Past& past, Cluster& cluster,
+         TimePoint now);
 
-  /// For people: which step the ranks get, and why not a later one. Empty if there is none to tell
-  /// of.
-  const std::string& story() const { return story_; }
+  /// None while there is nothing to order. It stays the same until `hear` or `wake`.
+  const std::optional<Order>& order() const { return order_; }
+
+  /// Takes every node's answer, by launcher, and returns how long to wait before the next order.
+  /// Throws Error if the job must end.
+  Duration hear(const std::vector<Status>& statuses, TimePoint now, double wall_time);
+
+  /// A rank wants to keep something. Until then, a job that has no state costs no messages.
+  /// Returns whether that has given rise to an order.
+  bool wake();
+
+  /// Whether the job is known to be free to use its folder, and has a world that may do.
+  bool is_admitted() const { return admitted_; }
+
+  /// It is empty until the search has ended.
+  const Search::Result& found() const { return search_.result(); }
 
  private:
-  void ask(Order order, std::function<void(const std::vector<Status>&)> then);
-  void take_stock(std::vector<Move> moves = {});
-  void decide(const std::vector<Status>& stock);
-  Restoration plan_around_setbacks(const std::vector<Status>& stock);
-  void explain(const Restoration& plan, const std::vector<Version>& on_disk);
-  void begin(const Restoration& plan, const std::vector<Status>& stock);
-  void advance(bool with_seats);
-  void note_seats(const std::vector<Status>& statuses);
+  Duration search(const std::vector<Status>& statuses, TimePoint now, double wall_time);
+  void start_agreement();
+  Duration advance(const std::vector<Status>& statuses, TimePoint now);
+  void give(Order order);
 
-  const job::KeepSpec& spec_;
+  const Settings& settings_;
   job::Membership membership_;
-  Setbacks& setbacks_;
-  LastSave& last_save_;
-  AskAll ask_all_;
-  os::Timer pause_;
-  std::shared_ptr<char> alive_ = std::make_shared<char>();
-  std::vector<Seat> seats_;
-
-  bool with_disk_;
-  bool found_a_save_ = false;
-  bool setbacks_considered_ = false;
-  std::optional<std::int64_t> below_step_;
-  std::string story_;
-
+  Past& past_;
+  Cluster& cluster_;
+  Search search_;
   std::optional<Agreement> agreement_;  ///< once all nodes have begun
+  std::optional<Order> order_;
+  std::vector<Seat> seats_;
+  bool admitted_ = false;
   bool wanted_ = false;
-  bool advancing_ = false;
-  bool exhausted_ = false;
 };
 
 /// Whether nothing can have been kept before, so that each node may begin without an order.
-inline bool starts_afresh(const job::KeepSpec& spec, const job::Membership& membership) {
-  return membership.attempt == 0 && !spec.folder;
+inline bool starts_afresh(const Settings& settings, const job::Membership& membership) {
+  return membership.attempt == 0 && !settings.folder;
 }
 
 }  // namespace launch::keep

@@ -1,10 +1,13 @@
-// The node's course through attempts and to the job's end.
 #include "keep/node.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
+#include "job/shown.hpp"
+#include "net/address.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "rpc/wire.hpp"
@@ -16,78 +19,231 @@ namespace fact = supervise::fact;
 using supervise::Phase;
 
 constexpr Duration kAnswerLimit = 30s;
+constexpr Duration kAskAgainAfter = 50ms;
+// The leader hears from all nodes at once, so one without news must not hold up the others' for
+// long.
+constexpr Duration kAnswerAtLatest = 200ms;
+// A job that has not gone on by then is waiting for a node, which may take long.
+constexpr Duration kSaveIfIdleFor = 3s;
 
 }  // namespace
 
+Settings read_settings(const job::JobSpec& spec, const Environment& env) {
+  const job::KeepSpec& keep = spec.keep;
+  Settings settings{.folder = keep.folder,
+                    .copies = keep.copies != 0,
+                    .elastic = spec.rendezvous.backend != job::Backend::kStatic &&
+                               spec.rendezvous.min_nodes < spec.rendezvous.max_nodes};
+  if (const auto text = lookup_filled(env, "LAUNCH_KEEP_TIMEOUT")) {
+    const auto limit = parse_duration(*text);
+    if (!limit) throw usage_error("LAUNCH_KEEP_TIMEOUT: expected a time, such as 30, 1.5s or 10m");
+    settings.patience = *limit;
+  }
+  if (!keep.folder) return settings;
+  settings.save_every = keep.every.value_or(job::KeepSpec::kDefaultEvery);
+  // The file must give back what is compared with it, which JSON does only for valid text.
+  settings.own = {.name = printable(job::name_of(spec)), .keep_from = keep.from};
+  const auto command = job::shown_command(spec, env);
+  for (std::size_t i = 1; i < command.size(); ++i)
+    settings.own.arguments.push_back(printable(command[i]));
+  return settings;
+}
+
 Node::Node(Surroundings surroundings)
     : with_(std::move(surroundings)),
-      port_(
-          with_.loop, [this](const RankPort::Request& request) { return serve(request); },
-          [this](Piece piece) {
-            holdings_.add(std::move(piece));
-            if (leader_) leader_->wake();
-            on_change();
-          }) {
-  if (spec_.folder) disk_.emplace(with_.loop, os::absolute_path(*spec_.folder));
+      settings_(read_settings(with_.spec, with_.env)),
+      disk_(settings_.folder
+                ? std::make_unique<Disk>(with_.loop, os::absolute_path(*settings_.folder))
+                : nullptr),
+      follower_(disk_.get(), with_.spec.keep.copies.value_or(1), *this),
+      ranks_({.loop = with_.loop,
+              .spec = with_.spec.keep,
+              .follower = follower_,
+              .free_memory = with_.free_memory,
+              .on_first_restore = [this] { tell_story(); },
+              .on_call =
+                  [this] {
+                    if (leader_ && leader_->wake()) order_timer_.start(0s, [this] { give_order(); });
+                  },
+              .on_kept =
+                  [this](int rank) {
+                    with_.progress.on_kept(rank);
+                    on_change();
+                  }}) {
+  if (disk_ && socket_name().empty())
+    throw launcher_error("--keep-dir needs a Unix socket for the ranks, and none can be opened");
 }
+
+// The group's events.
 
 void Node::follow(supervise::EventStream& events) {
   events.on<fact::WorldFormed>(
       [this](const auto& formed, const auto&) { begin_attempt(formed.membership); });
-  events.on<fact::PhaseChanged>([this](const auto& changed, const auto&) {
-    if (!attempt_ || (changed.phase != Phase::kFailing && changed.phase != Phase::kStopping))
-      return;
-    attempt_->failing = true;
-    port_.serve_waiting();
+  events.on<fact::RankStarted>([this](const auto& started, const supervise::Event& event) {
+    started_[started.pid] = event.rank.value();
+    if (std::ssize(started_) == with_.rank_count) ranks_.port().set_ranks(started_);
   });
+  events.on<fact::PhaseChanged>([this](const auto& changed, const auto&) { on_phase(changed.phase); });
+  events.on<fact::Interrupted>([this](const auto&, const auto&) { on_stop(); });
   events.on<fact::RankEnded>([this](const auto& ended, const supervise::Event& event) {
-    if (!attempt_ || ended.status != 0) return;
-    port_.take_last_words();
-    attempt_->ended_ranks.push_back(event.rank.value());
+    if (ended.status != 0 || follower_.intake() == nullptr) return;
+    ranks_.port().take_last_words();
+    follower_.intake()->end_rank(event.rank.value());
+    on_change();
   });
-  events.on<fact::Judged>([this](const auto& judged, const auto&) {
-    end_attempt();
-    const auto& cause = judged.verdict.root_cause;
-    succeeded_ = !cause;
-    nodes_lost_ = cause && (cause->reason == supervise::Reason::kNodeLost ||
-                            cause->reason == supervise::Reason::kLauncherError);
-    if (cause && std::exchange(restore_used_, false))
-      setbacks_.note_failure(cause->reason, judged.verdict.exit_code);
-  });
-  events.on<fact::GroupEnded>([this](const auto& ended, const auto&) {
-    end_attempt();
-    nodes_lost_ |= ended.cut_off;
-  });
+  events.on<fact::Judged>([this](const auto& judged, const auto&) { on_verdict(judged.verdict); });
+  events.on<fact::GroupEnded>([this](const auto& ended, const auto&) { end_attempt(ended.cut_off); });
 }
 
 void Node::begin_attempt(const job::Membership& membership) {
-  end_attempt();
+  end_attempt(false);
   membership_ = membership;
-  seat_ = {os::host_name(), membership.first_rank, with_.rank_count};
-  attempt_ = std::make_shared<Attempt>();
-  if (starts_afresh(spec_, membership)) attempt_->generation = 0;
+  failing_ = false;
+  if (peers_ && peers_->key() != with_.launcher.key()) peers_.reset();
+  const Seat seat{os::host_name(), membership.first_rank, with_.rank_count};
+  follower_.begin_attempt(membership, seat, starts_afresh(settings_, membership));
+  ranks_.begin_attempt(seat);
   if (membership.launcher != 0) return;
-  leader_.emplace(with_.loop, spec_, membership, setbacks_, last_save_,
-                  [this](const Order& order, const auto& done) { ask_all(order, done); });
+  if (disk_) {
+    disk_->claim(with_.launcher.job_id(), [this](const Error& why) { with_.launcher.fail(why); });
+    disk_->lease()->set_ending(false);
+  }
+  leader_ = std::make_shared<Leader>(settings_, membership, past_, with_.launcher, Clock::now());
+  give_order();
+}
+
+void Node::when_admitted(os::Callback start) {
+  if (!disk_ || !leader_ || leader_->is_admitted() || follower_.has_run()) return start();
+  on_admitted_ = std::move(start);
+}
+
+void Node::on_phase(Phase phase) {
+  if (phase != Phase::kFailing && phase != Phase::kStopping) return;
+  if (phase == Phase::kFailing) {
+    ranks_.port().take_last_words();
+    follower_.note_failure();
+    failing_ = true;
+  }
+  // A restart would only be slowed by a save, and the end of a job saves anyway.
+  if (!failing_) on_stop();
+  ranks_.stop_waiting();
+}
+
+void Node::on_stop() {
+  ranks_.port().take_last_words();
+  follower_.note_stop();
+  if (disk_ && disk_->lease() != nullptr) disk_->lease()->set_ending(true);
 }
 
 // The attempt lasts until its verdict, since ranks on other nodes may still be keeping steps.
-bool Node::part_with_ranks() {
-  if (!attempt_) return false;
-  port_.close_all();
-  const auto whole = holdings_.whole(seat_);
-  return !whole.empty() && whole.back().generation == attempt_->generation;
+void Node::part_with_ranks(supervise::NodeResult& result) {
+  ranks_.port().close_all();
+  on_admitted_ = nullptr;
+  const Intake* intake = follower_.intake();
+  result.kept_a_step = intake != nullptr && intake->reached().step >= 0;
+  if (leader_) result.set_aside = leader_->found().set_aside;
 }
 
-void Node::end_attempt() {
-  port_.close_all();
+void Node::on_verdict(const supervise::Verdict& verdict) {
+  const auto& cause = verdict.root_cause;
+  const bool had_attempt = follower_.is_in(membership_.attempt);
+  end_attempt(cause && (cause->reason == supervise::Reason::kNodeLost ||
+                        cause->reason == supervise::Reason::kLauncherError));
+  succeeded_ = !cause;
+  if (cause && had_attempt && ranks_.has_restored())
+    past_.setbacks.note_failure(cause->reason, verdict.exit_code);
+  if (verdict.restart && disk_)
+    idle_timer_.start(verdict.delay + kSaveIfIdleFor, [this] { follower_.note_stop(); });
+}
+
+void Node::end_attempt(bool nodes_lost) {
+  ranks_.end_attempt();
+  follower_.end_attempt(nodes_lost);
   leader_.reset();
   if (peers_) peers_->cancel();
+  started_.clear();
   pending_ = nullptr;
+  on_admitted_ = nullptr;
+  order_timer_.cancel();
   answer_timer_.cancel();
-  wait_timer_.cancel();
-  attempt_.reset();
+  idle_timer_.cancel();
 }
+
+void Node::finish(std::function<void(bool)> done) {
+  if (!disk_) return done(true);
+  const Saver::Place& place = follower_.place();
+  const auto whole = follower_.holdings().whole(place.seat);
+  if (succeeded_ && whole.empty() && !follower_.holdings().pieces().empty())
+    log::warn("no step was kept by all ranks, so none can be resumed; every rank must call keep");
+  const bool tells = place.is_alone && !succeeded_ && !whole.empty();
+  const auto step = tells ? std::optional(whole.back().step) : std::nullopt;
+  disk_->save_at_end(follower_.saver()->what_is_here(),
+                     [this, step, done = std::move(done)](bool well) {
+                       if (step && well) log::say("step {} is saved in {}", *step, disk_->folder());
+                       done(well);
+                     });
+}
+
+void Node::give_up_saving() {
+  if (disk_) disk_->give_up();
+}
+
+// Leading.
+
+void Node::give_order() {
+  if (!leader_->order()) return;
+  ask_all(*leader_->order(), [this, meant = std::weak_ptr(leader_)](const auto& statuses) {
+    const auto leader = meant.lock();
+    if (!leader) return;
+    Duration pause = kAskAgainAfter;
+    try {
+      if (statuses) pause = leader->hear(*statuses, Clock::now(), wall_time());
+    } catch (const Error& error) {
+      return with_.launcher.fail(error);
+    }
+    if (leader->order()) order_timer_.start(pause, [this] { give_order(); });
+    if (on_admitted_ && leader->is_admitted()) std::exchange(on_admitted_, nullptr)();
+  });
+}
+
+void Node::ask_all(const Order& order, const OnStatuses& done) {
+  struct Poll {
+    std::vector<Status> statuses;
+    int awaited = 2;  // our own answer, and those of the others
+    bool complete = true;
+  };
+  const auto poll = std::make_shared<Poll>(Poll{std::vector<Status>(membership_.launchers)});
+  const auto count_down = [poll, done] {
+    if (--poll->awaited == 0)
+      done(poll->complete ? std::optional(std::move(poll->statuses)) : std::nullopt);
+  };
+  const auto on_answers = [poll, count_down](const Answers& answers) {
+    try {
+      poll->complete &= answers.size() + 1 == poll->statuses.size();
+      for (std::size_t i = 0; poll->complete && i < answers.size(); ++i)
+        poll->statuses[i + 1] = rpc::unpack<Status>(answers[i].value_or(""));
+    } catch (const Error&) {
+      poll->complete = false;
+    }
+    count_down();
+  };
+  with_.launcher.ask_others(std::string(kOrderMark) + rpc::pack(order), kAnswerLimit, on_answers);
+  obey(Order(order), [poll, count_down](const std::optional<Status>& own) {
+    poll->complete &= own.has_value();
+    poll->statuses.front() = own.value_or(Status());
+    count_down();
+  });
+}
+
+void Node::tell_story() const {
+  if (!leader_) return;
+  const Search::Result& found = leader_->found();
+  if (!found.story.empty()) log::say_line(found.story);
+  if (!found.beginning.unavailable.empty())
+    log::warn("the ranks cannot resume: {}", found.beginning.unavailable);
+}
+
+// Following.
 
 void Node::answer(std::string_view question, const Reply& reply) {
   question.remove_prefix(kOrderMark.size());
@@ -99,56 +255,62 @@ void Node::answer(std::string_view question, const Reply& reply) {
   }
 }
 
-void Node::ask_all(const Order& order, const std::function<void(Leader::Statuses)>& done) {
-  struct Poll {
-    std::vector<Status> statuses;
-    int awaited = 2;  // our own answer, and those of the others
-    bool complete = true;
+void Node::obey(const Order& order, OnStatus reply) {
+  if (!follower_.can_obey(order)) return reply(std::nullopt);
+  pending_kind_ = order.kind;
+  pending_ = std::move(reply);
+  answer_timer_.start(kAnswerAtLatest, [this] { send_status(); });
+  if (order.kind == Order::Kind::kTakeStock) with_.progress.on_awaiting_state();
+  follower_.obey(order);
+  ranks_.port().serve_waiting();
+  on_change();
+}
+
+void Node::on_change() {
+  if (pending_ && follower_.has_news(pending_kind_))
+    answer_timer_.start(0s, [this] { send_status(); });
+}
+
+void Node::send_status() {
+  Status status = follower_.status(pending_kind_);
+  const bool has_files = status.listing && !status.listing->pieces.empty();
+  if (has_files || !status.in_memory.empty() || !status.whole.empty()) open_peers();
+  if (peers_) {
+    status.seat.address = peers_->address() == "::" ? status.seat.host : peers_->address();
+    status.seat.port = peers_->port();
+  }
+  std::exchange(pending_, nullptr)(std::move(status));
+}
+
+void Node::open_peers() try {
+  if (peers_ || membership_.launchers == 1) return;
+  const auto far = net::Address::numeric({membership_.master_addr, 1});
+  const auto near = far ? net::Address::source_towards(*far) : std::nullopt;
+  peers_.emplace(with_.loop, with_.launcher.key(),
+                 near ? near->endpoint().host : with_.spec.rendezvous.local_addr.value_or("::"),
+                 [this](const PieceId& id) { return follower_.holdings().find(id); });
+} catch (const Error& error) {
+  if (std::exchange(problem_of_peers_, error.what()).empty())
+    log::warn("kept state cannot be copied between nodes: {}", error.what());
+}
+
+void Node::fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> reusable, Meter meter,
+                 OnArrival done) {
+  const auto arrived = [host = from.host, step = id.version.step, done](Arrival arrival) {
+    if (!arrival.piece)
+      arrival.problem = sformat("step {} cannot be fetched from {}: {}", step, host, arrival.problem);
+    done(arrival);
   };
-  const auto poll = std::make_shared<Poll>(Poll{std::vector<Status>(membership_.launchers)});
-  const auto count_down = [poll, done] {
-    if (--poll->awaited == 0)
-      done(poll->complete ? Leader::Statuses(std::move(poll->statuses)) : std::nullopt);
-  };
-  with_.ask_others(std::string(kOrderMark) + rpc::pack(order), kAnswerLimit,
-                   [poll, count_down](const Answers& answers) {
-                     try {
-                       poll->complete &= answers.size() + 1 == poll->statuses.size();
-                       for (std::size_t i = 0; poll->complete && i < answers.size(); ++i)
-                         poll->statuses[i + 1] = rpc::unpack<Status>(answers[i].value_or(""));
-                     } catch (const Error&) {
-                       poll->complete = false;
-                     }
-                     count_down();
-                   });
-  obey(order, [poll, count_down](const std::optional<Status>& own) {
-    poll->complete &= own.has_value();
-    poll->statuses.front() = own.value_or(Status());
-    count_down();
+  open_peers();
+  if (peers_ && from.port != 0)
+    return peers_->fetch(from, id, std::move(reusable), std::move(meter), arrived);
+  with_.loop.post([arrived, why = peers_ ? "it has no port for that" : problem_of_peers_] {
+    arrived({.problem = why});
   });
 }
 
-void Node::finish(std::function<void(bool)> done) {
-  const bool alone = membership_.launchers == 1;
-  auto pieces = holdings_.last_to_save(seat_, alone, nodes_lost_);
-  // The first node writes a replicated state for all, unless it may be the one that was lost.
-  std::erase_if(pieces, [this](const Piece& piece) {
-    return piece.id.version.replicated() && membership_.launcher != 0 && !nodes_lost_;
-  });
-  if (!disk_) return done(true);
-  if (succeeded_ && holdings_.whole(seat_).empty() && !holdings_.pieces().empty())
-    log::warn("no step was kept by all ranks, so none can be resumed; every rank must call keep");
-  // With nothing to write, this still waits for an earlier save.
-  const auto step = pieces.empty() ? std::nullopt : std::optional(pieces.back().id.version.step);
-  disk_->save_at_end(std::move(pieces), [this, alone, step, done = std::move(done)](bool well) {
-    if (step && well && alone && !succeeded_)
-      log::say("step {} is saved in {}", *step, disk_->folder());
-    done(well);
-  });
-}
-
-void Node::give_up_saving() {
-  if (disk_) disk_->give_up();
+void Node::leave(const std::string& why) {
+  with_.launcher.fail(launcher_error("{}, so the job goes on without this node", why));
 }
 
 }  // namespace launch::keep

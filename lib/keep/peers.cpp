@@ -30,14 +30,14 @@ std::size_t chunk_size(const Piece& piece, std::uint64_t offset) {
 struct Peers::Download {
   std::string line;
   Piece piece;
-  Done done;
+  Meter stored;
+  OnArrival done;
   std::uint64_t asked = 0;
-  std::uint64_t stored = 0;
 };
 
-Peers::Peers(os::Loop& loop, std::string token, std::string address, Find find)
+Peers::Peers(os::Loop& loop, std::string key, std::string address, Find find)
     : loop_(loop),
-      token_(std::move(token)),
+      key_(std::move(key)),
       address_(std::move(address)),
       find_(std::move(find)),
       pool_(kThreads),
@@ -58,7 +58,7 @@ void Peers::admit(os::Fd socket) {
   caller->emplace(service_, std::move(socket),
                   rpc::Connection::Options{
                       .side = rpc::Side::kListener,
-                      .token = token_,
+                      .token = key_,
                       .on_close = [this, caller](const rpc::Closure&) { callers_.erase(caller); }});
 }
 
@@ -86,11 +86,11 @@ void Peers::serve_chunk(const rpc::Request& request) {
 // Fetching.
 
 void Peers::fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> reusable,
-                  Done done) {
+                  Meter meter, OnArrival done) {
   const net::Endpoint endpoint{from.address, from.port};
   const auto [entry, fresh] = lines_.try_emplace(endpoint.text(), loop_);
   const auto download = std::make_shared<Download>(
-      Download{entry->first, {id, 0, std::move(reusable)}, std::move(done)});
+      Download{entry->first, {id, 0, std::move(reusable)}, std::move(meter), std::move(done)});
   entry->second.downloads.push_back(download);
   if (fresh) connect(endpoint);
   if (entry->second.connection) ask_size(download);
@@ -101,22 +101,22 @@ void Peers::cancel() {
 }
 
 void Peers::connect(const net::Endpoint& endpoint) {
-  const std::string key = endpoint.text();
-  lines_.at(key).dialer.dial(endpoint, kDialLimit, [this, key](net::Dialer::Dialed dialed) {
-    if (!dialed.socket) return fail_line(key, dialed.problem);
-    Line& line = lines_.at(key);
-    const auto on_close = [this, key](const rpc::Closure& closure) { fail_line(key, closure.why); };
+  const std::string name = endpoint.text();
+  lines_.at(name).dialer.dial(endpoint, kDialLimit, [this, name](net::Dialer::Dialed dialed) {
+    if (!dialed.socket) return fail_line(name, dialed.problem);
+    Line& line = lines_.at(name);
+    const auto on_close = [this, name](const rpc::Closure& closure) { fail_line(name, closure.why); };
     line.connection.emplace(service_, std::move(dialed.socket),
-                            rpc::Connection::Options{.token = token_, .on_close = on_close});
+                            rpc::Connection::Options{.token = key_, .on_close = on_close});
     for (const auto& download : line.downloads) ask_size(download);
   });
 }
 
-void Peers::fail_line(const std::string& key, const std::string& problem) {
-  const std::string why = sformat("{}: {}", key, problem);
-  const Downloads failed = std::move(lines_.at(key).downloads);
-  lines_.erase(lines_.find(key));
-  for (const auto& download : failed) download->done(std::nullopt, why);
+void Peers::fail_line(const std::string& name, const std::string& problem) {
+  const std::string why = sformat("{}: {}", name, problem);
+  const Downloads failed = std::move(lines_.at(name).downloads);
+  lines_.erase(lines_.find(name));
+  for (const auto& download : failed) download->done({.problem = why});
 }
 
 void Peers::call(const std::shared_ptr<Download>& download, const char* method,
@@ -148,8 +148,8 @@ void Peers::ask_size(const std::shared_ptr<Download>& download) {
 
 void Peers::ask_chunks(const std::shared_ptr<Download>& download) {
   const std::uint64_t size = download->piece.size;
-  if (download->stored == size) return end(download, "");
-  for (; download->asked < std::min(size, download->stored + kChunksInFlight * kChunkSize);
+  if (*download->stored == size) return end(download, "");
+  for (; download->asked < std::min(size, *download->stored + kChunksInFlight * kChunkSize);
        download->asked += kChunkSize) {
     call(download, kReadMethod, download->asked,
          [this, offset = download->asked](const auto& same, std::string chunk) {
@@ -175,7 +175,7 @@ void Peers::store_chunk(const std::shared_ptr<Download>& download, std::uint64_t
     loop_.post([this, meant, size, problem] {
       const auto still = meant.lock();
       if (!still) return;
-      still->stored += size;
+      *still->stored += size;
       problem.empty() ? ask_chunks(still) : end(still, problem);
     });
   });
@@ -183,7 +183,7 @@ void Peers::store_chunk(const std::shared_ptr<Download>& download, std::uint64_t
 
 void Peers::end(const std::shared_ptr<Download>& download, const std::string& problem) {
   lines_.at(download->line).downloads.remove(download);
-  download->done(problem.empty() ? std::optional(download->piece) : std::nullopt, problem);
+  download->done({problem.empty() ? std::optional(download->piece) : std::nullopt, problem});
 }
 
 }  // namespace launch::keep

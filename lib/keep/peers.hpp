@@ -21,16 +21,17 @@ class Peers {
  public:
   /// Null if this node lacks it.
   using Find = std::function<const Piece*(const PieceId&)>;
-  using Done = std::function<void(std::optional<Piece>, const std::string& problem)>;
 
-  /// Serves this node's pieces on a free port of `address`. Throws Error.
-  Peers(os::Loop& loop, std::string token, std::string address, Find find);
+  /// Serves this node's pieces on a free port of `address`, to holders of `key`. Throws Error.
+  Peers(os::Loop& loop, std::string key, std::string address, Find find);
 
+  const std::string& key() const { return key_; }
   const std::string& address() const { return address_; }
   int port() const { return os::local_port(acceptor_.fd()); }
 
   /// `done` runs from the loop, unless `cancel` comes first.
-  void fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> reusable, Done done);
+  void fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> reusable, Meter meter,
+             OnArrival done);
   void cancel();
 
  private:
@@ -50,7 +51,7 @@ class Peers {
   void serve_chunk(const rpc::Request& request);
 
   void connect(const net::Endpoint& endpoint);
-  void fail_line(const std::string& key, const std::string& problem);
+  void fail_line(const std::string& name, const std::string& problem);
   void call(const std::shared_ptr<Download>& download, const char* method, std::uint64_t offset,
             std::function<void(const std::shared_ptr<Download>&, std::string)> take);
   void ask_size(const std::shared_ptr<Download>& download);
@@ -60,7 +61,7 @@ class Peers {
   void end(const std::shared_ptr<Download>& download, const std::string& problem);
 
   os::Loop& loop_;
-  std::string token_;
+  std::string key_;
   std::string address_;
   Find find_;
   rpc::Pool pool_;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
-#include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,10 +18,14 @@ namespace launch::keep {
 /// The socket that LAUNCH_KEEP names. ranklaunch/_keep_client.py is the other side, and may be of
 /// another release, so these packets keep their meaning:
 ///
-///     keep RANK STEP SIZE REPLICATED  ->  room BUFFER CAPACITY BUFFERS... (with the memfd)
-///                                       | skip | copied-by-another | no-memory WHY | error WHY
-///     done                                (follows `room`, and gets no reply)
-///     restore RANK                    ->  state STEP SIZE (with the memfd) | none | error WHY
+///     keep RANK STEP SIZE REPLICATED [DIGEST]
+///                   ->  room BUFFER CAPACITY BUFFERS... (with the memfd)
+///                     | skip | copied-by-another | no-memory WHY | error WHY
+///     done              (follows `room`, and gets no reply)
+///     sound STEP        (stands for each `keep` once another rank copies, and gets no reply)
+///     restore RANK  ->  state STEP SIZE (with the memfd) | none | error WHY
+///
+/// A script may change its RANK, so that counts only for a process that is below none of our ranks.
 class RankPort {
  public:
   struct Request {
@@ -28,6 +34,8 @@ class RankPort {
     std::int64_t step = 0;
     std::uint64_t size = 0;
     bool replicated = false;
+    /// Of samples of a replicated state, at the first call. A rank that sends it sends `sound` too.
+    std::optional<std::int64_t> digest;
     TimePoint since = Clock::now();
   };
 
@@ -37,20 +45,28 @@ class RankPort {
     std::optional<Piece> draft;      ///< which the rank is about to write
   };
 
-  /// Nothing leaves the request waiting, until `serve_waiting`.
-  using Serve = std::function<std::optional<Reply>(const Request&)>;
+  struct Listener {
+    virtual ~Listener() = default;
+    /// Nothing leaves the request waiting, until `serve_waiting`. An Error goes to the rank.
+    virtual std::optional<Reply> serve(const Request& request) = 0;
+    virtual void on_done(int rank, Piece piece) = 0;
+    virtual void on_sound(int rank, std::int64_t step) = 0;
+  };
 
   /// Without a socket, as in a sandbox that forbids them, `name` is empty.
-  RankPort(os::Loop& loop, Serve serve, std::function<void(Piece)> on_kept);
+  RankPort(os::Loop& loop, Listener& listener);
 
   const std::string& name() const { return name_; }
+
+  /// The attempt's ranks, by pid. Requests wait for this.
+  void set_ranks(std::map<pid_t, int> ranks);
 
   void serve_waiting();
 
   /// The request that has waited longest.
   std::optional<Request> longest_waiting() const;
 
-  /// Reads each `done` that has been sent, since a rank's end can be noticed before it.
+  /// Reads all that has been sent, since a rank's end can be noticed before it.
   void take_last_words();
 
   /// Does that, and drops every connection with its draft.
@@ -62,6 +78,8 @@ class RankPort {
         : socket(std::move(connection)), watch(loop, socket.get()) {}
     os::Fd socket;
     os::Watch watch;
+    std::optional<int> rank;
+    bool keeps = false;
     std::optional<Request> waiting;
     std::optional<Piece> draft;
   };
@@ -69,11 +87,13 @@ class RankPort {
 
   void listen(Clients::iterator client);
   bool read_packets(Client& client);
+  void take_packet(Client& client, std::string_view packet);
   void try_to_serve(Client& client);
+  void identify(Client& client);
 
   os::Loop& loop_;
-  Serve serve_;
-  std::function<void(Piece)> on_kept_;
+  Listener& listener_;
+  std::map<pid_t, int> ranks_;
   std::string name_;
   Clients clients_;
   std::optional<os::Acceptor> acceptor_;

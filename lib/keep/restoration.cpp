@@ -1,143 +1,97 @@
 #include "keep/restoration.hpp"
 
 #include <algorithm>
-#include <array>
-#include <csignal>
-#include <map>
-#include <set>
 
-#include "base/error.hpp"
+#include "base/format.hpp"
 
 namespace launch::keep {
 namespace {
 
-// The failure before these was the first at that step, so this makes three.
-constexpr int kFailuresBeforeFallback = 2;
+using Outcome = Restoration::Kind;
 
-using Holders = std::map<PieceId, std::set<int>>;  // launchers
-
-Holders holders_in(const std::vector<Status>& stock, std::vector<PieceId> Status::* list) {
-  Holders holders;
-  for (int launcher = 0; launcher < std::ssize(stock); ++launcher) {
-    for (const auto& piece : stock[launcher].*list) holders[piece].insert(launcher);
-  }
-  return holders;
+bool is_wanted(const Version& version, const Run& run, const Wish& wish) {
+  if (wish.step) return version.step == *wish.step;
+  return !run.has_set_aside(version) && (!wish.below_step || version.step < *wish.below_step);
 }
 
-bool fits(const Version& version, const std::vector<Status>& stock) {
-  int world_size = 0;
-  for (const auto& status : stock) world_size += status.seat.ranks;
-  return version.replicated() || version.world_size == world_size;
+/// The rule, as far as the nodes can see.
+Restoration newest_in_sight(const Stock& stock, const Run& run, const Wish& wish) {
+  std::vector<Version> passed_over;
+  for (const auto& version : stock.versions()) {
+    if (!is_wanted(version, run, wish)) continue;
+    // The rest of it may be with the nodes that this world lacks, so it need not look whole.
+    if (!version.fits(stock.world_size())) return {Outcome::kOtherWorld, version};
+    if (auto moves = stock.moves_for(version)) {
+      return {moves->empty() ? Outcome::kGive : Outcome::kMove, version, std::move(*moves),
+              passed_over};
+    }
+    passed_over.push_back(version);
+  }
+  if (passed_over.empty()) return {Outcome::kNeverKept};
+  return {Outcome::kNotWhole, passed_over.front(), {}, passed_over};
 }
 
-class Planner {
- public:
-  explicit Planner(const std::vector<Status>& stock)
-      : stock_(stock),
-        memory_(holders_in(stock, &Status::in_memory)),
-        disk_(holders_in(stock, &Status::on_disk)) {}
+bool is_whole(const Restoration& plan) {
+  return plan.kind == Outcome::kGive || plan.kind == Outcome::kMove;
+}
 
-  std::set<Version, std::greater<>> versions() const {
-    std::set<Version, std::greater<>> all;
-    for (const Holders* holders : {&memory_, &disk_}) {
-      for (const auto& [piece, launchers] : *holders) all.insert(piece.version);
-    }
-    return all;
+/// Once a job has begun, it alone writes to the folder, and writes only what it has in memory. So a
+/// restart that finds the newest step there never waits for the disk.
+bool disk_may_be_better(const Restoration& plan, const Stock& stock, const Wish& wish) {
+  if (!wish.has_disk) return false;
+  if (!stock.run_of_job() || wish.below_step) return true;
+  return plan.kind == Outcome::kNotWhole || !plan.passed_over.empty();
+}
+
+/// The first thing that a disk has not shown, and that could change the plan.
+std::optional<std::string> gap_in_listings(const Restoration& plan, const Stock& stock,
+                                           const Run& run, const Wish& wish) {
+  for (const auto& [save, text] : stock.unlisted()) {
+    if (!save || (is_wanted(*save, run, wish) && (!is_whole(plan) || save > plan.version)))
+      return text;
   }
+  return std::nullopt;
+}
 
-  /// Nothing if some rank cannot get its piece.
-  std::optional<std::vector<Move>> moves_for(const Version& version) {
-    std::map<std::pair<int, PieceId>, Move> moves;  // several may want one piece off one disk
-    for (int launcher = 0; launcher < std::ssize(stock_); ++launcher) {
-      for (const auto& piece : stock_[launcher].seat.pieces_of(version)) {
-        if (memory_[piece].contains(launcher)) continue;
-        const auto move = move_towards(launcher, piece);
-        if (!move) return std::nullopt;
-        moves.try_emplace({move->to, piece}, *move);
-      }
-    }
-    std::vector<Move> list;
-    for (const auto& [key, move] : moves) list.push_back(move);
-    return list;
+/// To end the job for a dead disk would lose what is in memory. Of the saves that it may hide, only
+/// a departed node's last one can be newer, and by a few steps.
+bool may_do_without_disk(const Restoration& plan, const Stock& stock, const Run& run) {
+  const auto is_newer = [&](const Version& save) {
+    return save > plan.version && !run.has_set_aside(save);
+  };
+  return stock.run_of_job() && is_whole(plan) && std::ranges::none_of(stock.saves(), is_newer);
+}
+
+std::string obstacle_to(const std::vector<Move>& moves, const Stock& stock, const Wish& wish) {
+  for (const auto& move : moves) {
+    if (const FailedMove* failure = stock.failure_of(move))
+      return sformat("on {}, {}", stock.host(move.to), failure->problem);
   }
-
- private:
-  std::optional<Move> move_towards(int launcher, const PieceId& piece) {
-    const bool may_fetch = std::ranges::count(stock_[launcher].not_fetched, piece) == 0;
-    if (const auto peer = server_among(memory_[piece], launcher); peer && may_fetch)
-      return Move{piece, launcher, peer};
-    if (disk_[piece].contains(launcher)) return Move{piece, launcher};
-    // Another node reads it from its own disk, and can then be asked for it.
-    if (const auto peer = server_among(disk_[piece], launcher); peer && may_fetch)
-      return Move{piece, *peer};
-    return std::nullopt;
-  }
-
-  // The next one after `launcher`, so that not all ask the same.
-  std::optional<int> server_among(const std::set<int>& holders, int launcher) const {
-    if (holders.empty()) return std::nullopt;
-    const auto next = holders.upper_bound(launcher);
-    const int holder = next != holders.end() ? *next : *holders.begin();
-    return stock_[holder].seat.port != 0 ? std::optional(holder) : std::nullopt;
-  }
-
-  const std::vector<Status>& stock_;
-  Holders memory_;
-  Holders disk_;
-};
+  if (!wish.moves_overdue) return "";
+  const Move& move = moves.front();
+  return sformat("nothing arrives on {} from {}", stock.host(move.to),
+                 move.from ? stock.host(*move.from) : "--keep-dir");
+}
 
 }  // namespace
 
-Restoration plan_restoration(const std::vector<Status>& stock,
-                             std::optional<std::int64_t> below_step) {
-  Planner planner(stock);
-  Restoration plan;
-  for (const auto& version : planner.versions()) {
-    if (!plan.newest_seen) plan.newest_seen = version;
-    if (!fits(version, stock) || (below_step && version.step >= *below_step)) continue;
-    if (auto moves = planner.moves_for(version))
-      return {version, std::move(*moves), plan.newest_seen};
+Restoration plan_restoration(const Stock& stock, const Run& run, const Wish& wish) {
+  Restoration plan = newest_in_sight(stock, run, wish);
+  if (disk_may_be_better(plan, stock, wish)) {
+    if (const auto gap = gap_in_listings(plan, stock, run, wish)) {
+      if (!wish.listing_overdue) return {.kind = Outcome::kList, .obstacle = *gap};
+      if (!may_do_without_disk(plan, stock, run)) {
+        const auto newest = plan.passed_over.empty() ? plan.version : plan.passed_over.front();
+        return {.kind = Outcome::kOutOfReach, .version = newest, .obstacle = *gap};
+      }
+      plan.obstacle = *gap;
+    }
+  }
+  if (plan.kind == Outcome::kMove) {
+    plan.obstacle = obstacle_to(plan.moves, stock, wish);
+    if (wish.moves_overdue) plan.kind = Outcome::kOutOfReach;
   }
   return plan;
-}
-
-std::vector<Version> whole_on_disk(const std::vector<Status>& stock) {
-  std::map<Version, int, std::greater<>> counts;
-  for (const auto& [piece, launchers] : holders_in(stock, &Status::on_disk))
-    ++counts[piece.version];
-  std::vector<Version> whole;
-  for (const auto& [version, count] : counts) {
-    if (fits(version, stock) && count >= version.world_size) whole.push_back(version);
-  }
-  return whole;
-}
-
-bool has_any_on_disk(const std::vector<Status>& stock) {
-  return std::ranges::any_of(holders_in(stock, &Status::on_disk),
-                             [&](const auto& entry) { return fits(entry.first.version, stock); });
-}
-
-// A rank that was killed from outside, or a node that was lost, says nothing about the state.
-void Setbacks::note_failure(supervise::Reason reason, int exit_code) {
-  using enum supervise::Reason;
-  const bool from_outside =
-      std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM},
-                          [&](int signal) { return exit_code == exit_status::of_signal(signal); });
-  const bool by_itself =
-      reason == kException || reason == kExit || reason == kSignal || reason == kHang;
-  if (by_itself && !from_outside) ++failures_;
-}
-
-std::optional<std::int64_t> Setbacks::consider(std::int64_t newest_step) {
-  if (newest_step > furthest_) *this = Setbacks();
-  furthest_ = std::max(newest_step, furthest_.value_or(newest_step));
-  if (failures_ < kFailuresBeforeFallback) return std::nullopt;
-  failures_ = 0;
-  return std::min(newest_step, last_fallback_.value_or(newest_step));
-}
-
-void Setbacks::note_fallback(std::int64_t step) {
-  last_fallback_ = step;
 }
 
 }  // namespace launch::keep

@@ -1,47 +1,54 @@
+// The one rule of kept state. Once a run has kept a step, `restore` gives the newest whole step that
+// has not been set aside, or it raises. It gives None only if the run has kept no step, or has set
+// all of them aside with --keep-from none. What cannot be listed, read or fetched is not absent.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "keep/messages.hpp"
-#include "supervise/outcome.hpp"
+#include "keep/stock.hpp"
 
-/// Which version an attempt starts from. Pure.
 namespace launch::keep {
 
+struct Wish {
+  bool has_disk = false;
+  /// Only this step counts, even if it has been set aside.
+  std::optional<std::int64_t> step;
+  /// Only earlier steps count.
+  std::optional<std::int64_t> below_step;
+  /// The time for trying again has run out.
+  bool listing_overdue = false;
+  bool moves_overdue = false;
+};
+
 struct Restoration {
-  std::optional<Version> version;      ///< the newest that every rank can be given
-  std::vector<Move> moves;             ///< the next to be made; none once every rank has its piece
-  std::optional<Version> newest_seen;  ///< whole or not
+  enum class Kind {
+    // It is too early to say.
+    kList,  ///< the disks may have something newer
+    kMove,  ///< `version` is whole, and the `moves` come next
+
+    kGive,       ///< every rank has its piece of `version`
+    kNeverKept,  ///< `restore` gives None
+
+    // `restore` raises.
+    kOutOfReach,  ///< the `obstacle` has lasted
+    kOtherWorld,  ///< `version` needs another number of ranks
+    kNotWhole,    ///< neither `version` nor any before it is whole
+  };
+
+  Kind kind = Kind::kNeverKept;
+  std::optional<Version> version;
+  std::vector<Move> moves;
+  std::vector<Version> passed_over;  ///< newer ones that are not whole, newest first
+  std::string obstacle;              ///< what could not be listed, read or fetched, and where
+
+  bool is_final() const { return kind != Kind::kList && kind != Kind::kMove; }
+  bool raises() const { return kind >= Kind::kOutOfReach; }
 };
 
-/// `stock` is by launcher. With `below_step`, only earlier steps count.
-Restoration plan_restoration(const std::vector<Status>& stock,
-                             std::optional<std::int64_t> below_step = {});
-
-/// The versions that are whole on the nodes' disks, and fit this world; newest first.
-std::vector<Version> whole_on_disk(const std::vector<Status>& stock);
-
-/// Whether there is even one file of a save that fits this world.
-bool has_any_on_disk(const std::vector<Status>& stock);
-
-/// Notices a state from which the job fails again and again.
-class Setbacks {
- public:
-  /// After an attempt whose ranks have restored a state.
-  void note_failure(supervise::Reason reason, int exit_code);
-
-  /// At each start, given the newest step there is. Returns the step below which to restore.
-  std::optional<std::int64_t> consider(std::int64_t newest_step);
-
-  /// The start that `consider` was asked about has gone back to this step.
-  void note_fallback(std::int64_t step);
-
- private:
-  std::optional<std::int64_t> furthest_;  ///< the job has not got beyond this step
-  std::optional<std::int64_t> last_fallback_;
-  int failures_ = 0;
-};
+/// Pure. Ask again, with the next stock, until the answer is final.
+Restoration plan_restoration(const Stock& stock, const Run& run, const Wish& wish);
 
 }  // namespace launch::keep

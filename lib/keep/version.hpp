@@ -1,16 +1,17 @@
 // lib/keep holds the state that ranks give to `ranklaunch.keep`, so that it outlives them.
 //
-// A `Version` is the whole job's state at one step, and a piece is one rank's part of it. Each
-// launcher's `Node` has its pieces in `Buffer`s, and its `Holdings` say which may be overwritten.
-// Ranks reach it through the `RankPort`, other nodes through `Peers`, and --keep-dir through
-// `Disk`.
+// A `Version` is the whole job's state at one step, and a piece is one rank's part of it. The first
+// node's `Leader` puts one `Order` after another to the `Follower` of every node, and each answers
+// with its `Status` (messages.hpp). At the start of an attempt the leader applies the one rule of
+// restoration.hpp, which says what `restore` gives. From then on its `Agreement` tells the nodes
+// which versions to pin, copy and save. A follower has its pieces in its `Holdings`, and takes new
+// ones from its ranks through an `Intake`. All of these are pure.
 //
-// The first node's `Leader` puts one `Order` after another to all nodes, and each answers with its
-// `Status` (messages.hpp). At the start of an attempt it finds the newest version that can be made
-// whole (restoration.hpp). From then on its `Agreement` tells the nodes which versions to pin.
+// A launcher's `Node` joins them to the world. Ranks reach it through the `RankPort`, other nodes
+// through `Peers`, and --keep-dir through the `Disk`, under a `Lease`.
 //
-// One rule makes this safe: a node gives up a piece only once the leader has named a newer version
-// that every rank has kept. So whenever anything dies, all nodes that live have one in common.
+// A node gives up a piece only once the leader has named a newer version that every rank has kept.
+// So whenever anything dies, all nodes that live have one version in common.
 #pragma once
 
 #include <compare>
@@ -18,6 +19,9 @@
 #include <optional>
 
 namespace launch::keep {
+
+/// Far beyond any clock, and far from overflowing.
+constexpr std::int64_t kLastGeneration = 1LL << 62;
 
 /// Later ones compare greater.
 struct Version {
@@ -27,6 +31,7 @@ struct Version {
   int world_size = 0;  ///< 0 where every rank's state is the same, so that one piece is all of it
 
   bool replicated() const { return world_size == 0; }
+  bool fits(int ranks) const { return replicated() || world_size == ranks; }
   auto operator<=>(const Version&) const = default;
 };
 

@@ -87,7 +87,8 @@ std::string to_json(const Outcome& outcome) {
                         {"time", describe(stretch.spent)},
                         {"root_cause", describe(verdict.root_cause)},
                         {"ranks", std::move(ranks)},
-                        {"killed", describe(verdict.killed)}});
+                        {"killed", describe(verdict.killed)},
+                        {"set_aside", verdict.set_aside}});
   }
   const bool ended = outcome.ended_at.has_value();
   return to_lines({{"version", 1},

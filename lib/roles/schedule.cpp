@@ -1,6 +1,7 @@
 #include "roles/schedule.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/error.hpp"
@@ -18,6 +19,7 @@ constexpr int kStopped = exit_status::of_signal(SIGTERM);
 
 Verdict naming(const Part& part, Verdict verdict) {
   for (auto& rank : verdict.ranks) rank.role = part.name;
+  for (auto& line : verdict.set_aside) line = sformat("role {}: {}", part.name, line);
   if (auto& cause = verdict.root_cause) {
     cause->role = part.name;
     cause->headline = sformat("role {}: {}", part.name, cause->headline);
@@ -286,6 +288,8 @@ std::optional<Verdict> Schedule::outcome() const {
   const std::string blamed = verdict.ranks.empty() ? "" : verdict.ranks.front().role;
   for (const auto& track : tracks_) {
     if (track.part->name == blamed) continue;
+    if (!track.last.restart)
+      std::ranges::copy(track.last.set_aside, std::back_inserter(verdict.set_aside));
     verdict.ranks.insert(verdict.ranks.end(), track.last.ranks.begin(), track.last.ranks.end());
     verdict.killed.insert(verdict.killed.end(), track.last.killed.begin(), track.last.killed.end());
   }

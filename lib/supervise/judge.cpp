@@ -115,6 +115,14 @@ bool failed_quickly(const std::vector<RankResult>& ranks, double failed_at) {
   return ranks.empty() || failed_at - ranks[0].started_at < kQuickFailureSeconds;
 }
 
+// A script may log the exception and exit, or raise another from it.
+bool ended_for_want_of_state(const RankResult& rank) {
+  const bool failed_itself = rank.signal == 0 && rank.status != 0;
+  const std::string words = sformat("{}: ", kStateUnavailable);
+  return failed_itself && (contains(rank.last_lines, words) ||
+                           (rank.complaint && contains(rank.complaint->message, words)));
+}
+
 // The first restart is immediate.
 Duration backoff(int quick_failures) {
   if (quick_failures < 2) return {};
@@ -132,6 +140,8 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
     verdict.ranks.insert(verdict.ranks.end(), result.ranks.begin(), result.ranks.end());
     interruptions.insert(interruptions.end(), result.interruptions.begin(),
                          result.interruptions.end());
+    verdict.set_aside.insert(verdict.set_aside.end(), result.set_aside.begin(),
+                             result.set_aside.end());
     if (verdict.killed.size() < kMostKilled)
       verdict.killed.insert(verdict.killed.end(), result.killed.begin(), result.killed.end());
   }
@@ -183,6 +193,9 @@ Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& 
 
   if (first != nullptr && restarts_for_free(first->cause)) {
     verdict.restart = true;
+  } else if (std::ranges::any_of(verdict.ranks, ended_for_want_of_state)) {
+    if (ledger.restarts < policy.max_restarts)
+      verdict.root_cause->remark = "no restart follows, since it would find the same kept state";
   } else if (ledger.restarts < policy.max_restarts &&
              !policy.no_restart_on.contains(verdict.exit_code)) {
     const bool quick = !std::ranges::any_of(results, &NodeResult::kept_a_step) &&

@@ -7,6 +7,9 @@
 
 namespace launch::supervise {
 
+/// The exception that `ranklaunch.restore` raises. A restart would only meet it again.
+constexpr const char* kStateUnavailable = "StateUnavailable";
+
 /// Names the root cause from the results of all nodes, and decides whether to start again.
 Verdict judge(const std::vector<NodeResult>& results, const job::RestartPolicy& policy,
               Ledger ledger);

@@ -124,6 +124,7 @@ struct NodeResult {
   std::vector<Interruption> interruptions;
   std::vector<KilledProcess> killed;
   bool kept_a_step = false;  ///< its ranks got further than the state that they started from
+  std::vector<std::string> set_aside;  ///< a line for each kept step that the attempt passed over
 };
 
 /// What one launcher tells the others at once, ahead of its result.
@@ -207,6 +208,7 @@ struct Verdict {
   std::optional<RootCause> root_cause;
   std::vector<RankResult> ranks;  ///< by rank; whole on the first node, perhaps partial on others
   std::vector<KilledProcess> killed;
+  std::vector<std::string> set_aside;  ///< a line for each kept step that the attempt passed over
 };
 
 }  // namespace launch::supervise

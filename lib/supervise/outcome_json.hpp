@@ -17,11 +17,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankResult, rank, local_rank, pid, host, stat
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Interruption, cause, exit_code, message, detail, rank, host,
                                    time, certain, collective, silence)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KilledProcess, pid, name, host, signal)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeResult, attempt, ranks, interruptions, killed, kept_a_step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeResult, attempt, ranks, interruptions, killed, kept_a_step,
+                                   set_aside)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RootCause, rank, host, reason, message, headline, detail,
                                    certain, collective, remark, silence, gpu_trouble, role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ledger, restarts, quick_failures)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, attempt, restart, delay, exit_code, ledger, root_cause,
-                                   ranks, killed)
+                                   ranks, killed, set_aside)
 
 }  // namespace launch::supervise

@@ -1,6 +1,7 @@
 """What the tests of kept state and of --standby share."""
 
 import re
+import signal
 
 from harness import ROOT
 
@@ -45,3 +46,38 @@ def hold_at(launch, step):
 
 def saved_steps(folder):
     return sorted(int(path.name.split("_")[0][5:]) for path in folder.glob("step-*"))
+
+
+def start(launch, *args, source=COUNTER, words=(), env=None, **options):
+    env = {**WITH_RANKLAUNCH, **(env or {})}
+    return launch.start("--linger", 0, *args, launch.write(source), *words, env=env, **options)
+
+
+def run_until(launch, step, *args, ranks=2, words=(), **options):
+    """A job that is preempted once it has kept `step`."""
+    hold_at(launch, step)
+    job = start(launch, "-n", ranks, "--keep-dir", "kept", *args, words=words, **options)
+    job.wait_for(" has ", ranks)
+    if starts(job)[0][1] < step:
+        job.wait_for(f"kept {step}.", ranks)
+    return job.signal(signal.SIGTERM).wait(143)
+
+
+def restored(job):
+    [step] = {step for _, step, _ in starts(job)}
+    return step
+
+
+# For jobs of several nodes. A state of this size crosses the network in several parts.
+ENV = {**WITH_RANKLAUNCH, "LAUNCH_DEBUG": 1, "SIZE": 5_500_000}
+OPTIONS = ["--max-restarts", 9, "--linger", 0]
+
+
+def copied_steps(job):
+    return [int(step) for step in re.findall(r"step (\d+) is copied", job.err)]
+
+
+def counter(nodes, nnodes, *args, words=(), env=ENV, **options):
+    script = nodes.folder / "job.py"
+    program = [script if script.exists() else nodes.launch.write(COUNTER), *words]
+    return nodes.c10d(nnodes, *OPTIONS, *args, program=program, env=env, **options)

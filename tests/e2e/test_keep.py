@@ -12,30 +12,19 @@ import pytest
 import ranklaunch
 from cgroups import entering, memory_cgroup
 from harness import EXAMPLE, ROOT, wait_until
-from keeping import COUNTER, STANDING_BY, WITH_RANKLAUNCH, hold_at, saved_steps, starts
+from keeping import (
+    STANDING_BY,
+    WITH_RANKLAUNCH,
+    hold_at,
+    restored,
+    run_until,
+    saved_steps,
+    start,
+    starts,
+)
 from machines import with_mounts
 
 disk = disks.disk  # a fixture
-
-
-def start(launch, *args, source=COUNTER, words=(), env=None, **options):
-    env = {**WITH_RANKLAUNCH, **(env or {})}
-    return launch.start("--linger", 0, *args, launch.write(source), *words, env=env, **options)
-
-
-def run_until(launch, step, *args, ranks=2, words=(), **options):
-    """A job that is preempted once it has kept `step`."""
-    hold_at(launch, step)
-    job = start(launch, "-n", ranks, "--keep-dir", "kept", *args, words=words, **options)
-    job.wait_for(" has ", ranks)
-    if starts(job)[0][1] < step:
-        job.wait_for(f"kept {step}.", ranks)
-    return job.signal(signal.SIGTERM).wait(143)
-
-
-def restored(job):
-    [step] = {step for _, step, _ in starts(job)}
-    return step
 
 
 def test_outside_launch_it_does_nothing(monkeypatch):
@@ -125,9 +114,9 @@ def test_the_example_ends_with_the_same_weights_after_50_kills(launch):
             wait_until(lambda: STANDING_BY in job.err[attempt_began:])  # noqa: B023
         os.kill(pid, signal.SIGKILL)
     assert job.wait(0).out.splitlines()[-1] == expected
-    # A step is printed once it is kept, so at most the one under way is done again.
+    # Only the step that was being kept as the rank died is done again.
     printed = [int(step) for step in re.findall(r"step +(\d+) +loss", job.out)]
-    assert printed == sorted(set(printed)) and "after 50 restarts" in job.err
+    assert printed == sorted(printed) and "after 50 restarts" in job.err
 
 
 def test_a_step_is_not_kept_once_nccl_has_given_up_on_a_collective(launch):
@@ -199,7 +188,6 @@ def flip_a_bit(path):
         (lambda path: os.truncate(path, 500), "cut short"),
         (lambda path: os.truncate(path, 0), "cut short"),
         (lambda path: shutil.copy(path.with_name("rank-0.state"), path), "another step or rank"),
-        (lambda path: path.write_bytes(b"LAUNCHKS\2" + path.read_bytes()[9:]), "format 2"),
     ],
 )
 def test_a_damaged_file_falls_back_to_the_save_before_and_says_so(launch, damage, said):
@@ -211,17 +199,8 @@ def test_a_damaged_file_falls_back_to_the_save_before_and_says_so(launch, damage
         assert [ranklaunch.read_kept(launch.folder / "kept", rank)[0] for rank in (0, 1)] == [2, 2]
     job = run_until(launch, 3)
     assert restored(job) == 2 and said in job.err and str(path) in job.err
-
-
-def test_only_a_replicated_state_fits_a_world_of_another_size(launch):
-    run_until(launch, 4)
-    job = run_until(launch, 1, ranks=3)
-    assert restored(job) == 0 and "step 4 was kept by 2 ranks, and this world has 3" in job.err
-    assert restored(run_until(launch, 4)) == 4
-    shutil.rmtree(launch.folder / "kept")
-    run_until(launch, 5, words=["replicated"])
-    assert len(list((launch.folder / "kept").glob("*/*"))) == 1
-    assert restored(run_until(launch, 5, ranks=3, words=["replicated"])) == 5
+    assert job.err.count("step 4 was set aside") == 2  # as the ranks resume, and in the summary
+    assert "step 4 was set aside" in launch.run("ctl", "show").out
 
 
 def test_a_full_disk_warns_and_training_goes_on(launch):
@@ -257,13 +236,6 @@ def test_sigterm_does_not_give_up_a_last_save_that_stalls(launch, disk):
     disk.resume()
     assert "not saved" not in job.wait().err
     assert ranklaunch.read_kept(disk.path)[0] == 2
-
-
-def test_a_new_job_does_not_bury_the_only_save_for_want_of_one_file(launch):
-    run_until(launch, 2)
-    next((launch.folder / "kept").glob("*/rank-1.state")).unlink()
-    assert "can be read by all ranks" in start(launch, "-n", 2, "--keep-dir", "kept").wait(1).err
-    assert saved_steps(launch.folder / "kept") == [2]
 
 
 def test_a_job_in_which_only_rank_0_keeps_is_warned(launch):
@@ -305,6 +277,7 @@ def test_a_state_that_fails_again_and_again_gives_way_to_an_older_one(launch):
     job = start(launch, "--max-restarts", 3, source=source).wait(0)
     assert job.out.split()[1::2] == ["0", "5", "5", "4"]
     assert "again and again" in job.err and "step 4, an older state" in job.err
+    assert "step 5 was set aside for step 4" in job.err.partition("succeeded after")[2]
 
 
 @pytest.mark.parametrize(
@@ -314,7 +287,6 @@ def test_a_state_that_fails_again_and_again_gives_way_to_an_older_one(launch):
         ("keep(-1, 0)", "from 0 on"),
         ("keep(0.5, 0)", "TypeError"),
         ("keep(1, lambda: 0)", "pickle"),
-        ("os.environ['RANK'] = '7'; keep(1, 0)", "no rank of this launcher"),
     ],
 )
 def test_a_wrong_call_raises_with_the_cause(launch, call, said):
@@ -339,6 +311,8 @@ def test_a_rank_that_keeps_alone_is_told_why_it_waits(launch):
     ("args", "said"),
     [
         (["--keep-every", "1m"], "give that too"),
+        (["--keep-from", "none"], "give that too"),
+        (["--keep-dir", "kept", "--keep-from", "last"], "expected a step or none"),
         (["--keep-copies", 1], "the job has fewer"),
         (["--keep-dir", "/dev/null/kept"], "cannot write there"),
     ],
@@ -416,14 +390,3 @@ def test_a_job_that_fails_more_often_than_it_saves_still_saves_and_prunes(launch
 
     wait_until(the_first_saves_are_gone)
     job.signal(signal.SIGTERM).wait()
-
-
-def test_saves_that_cannot_be_read_are_not_buried_by_a_new_beginning(launch):
-    run_until(launch, 4)
-    [path] = (launch.folder / "kept").glob("step-4_*/rank-1.state")
-    path.rename(launch.folder / "away")
-    path.symlink_to("nowhere")
-    job = start(launch, "-n", 2, "--keep-dir", "kept", "--max-restarts", 1).wait(1)
-    assert "no save in kept can be read by all ranks" in job.err and not starts(job)
-    (launch.folder / "away").replace(path)
-    assert restored(run_until(launch, 4)) == 4

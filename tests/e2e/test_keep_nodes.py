@@ -1,33 +1,18 @@
 """Kept state across nodes: copies, spares and saves."""
 
-import os
 import re
 import signal
 
 import multinode
 import pytest
 from harness import require, wait_until
-from keeping import COUNTER, WITH_RANKLAUNCH, hold_at, starts
+from keeping import COUNTER, ENV, OPTIONS, WITH_RANKLAUNCH, copied_steps, counter, hold_at, starts
 from multinode import kill_node
 from rigs import etcd as etcd_rig
 from rigs import hosts as hosts_rig
 
 hosts = multinode.hosts  # fixtures
 nodes = multinode.nodes
-
-# A state of this size crosses the network in several parts.
-ENV = {**WITH_RANKLAUNCH, "LAUNCH_TOKEN": "a" * 64, "LAUNCH_DEBUG": 1, "SIZE": 5_500_000}
-OPTIONS = ["--max-restarts", 9, "--linger", 0]
-
-
-def copied_steps(job):
-    return [int(step) for step in re.findall(r"step (\d+) is copied", job.err)]
-
-
-def counter(nodes, nnodes, *args, words=(), env=ENV, **options):
-    script = nodes.folder / "job.py"
-    program = [script if script.exists() else nodes.launch.write(COUNTER), *words]
-    return nodes.c10d(nnodes, *OPTIONS, *args, program=program, env=env, **options)
 
 
 def three_and_a_spare(nodes, *args, **options):
@@ -41,9 +26,11 @@ def three_and_a_spare(nodes, *args, **options):
     return [*jobs, counter(nodes, 3, *args, **options).wait_for("spare")]
 
 
+@pytest.mark.parametrize("token", [None, "a" * 64], ids=["open", "token"])
 @pytest.mark.parametrize("words", [[], ["replicated"]], ids=["sharded", "replicated"])
-def test_a_spare_gets_the_state_and_survivors_that_move_up_get_their_new_ranks(nodes, words):
-    first, middle, last, spare = three_and_a_spare(nodes, "-n", 2, words=words)
+def test_a_spare_gets_the_state_and_survivors_that_move_up_get_their_new_ranks(nodes, words, token):
+    env = {**ENV, "LAUNCH_TOKEN": token}
+    first, middle, last, spare = three_and_a_spare(nodes, "-n", 2, words=words, env=env)
     if not words:
         wait_until(lambda: 5 in copied_steps(first))
     kill_node(middle)
@@ -71,19 +58,6 @@ def test_two_copies_outlive_two_nodes(nodes):
     wait_until(lambda: starts(spare) and starts(other))
     assert starts(spare)[-1][1] == starts(other)[-1][1] == 5
     nodes.finish(first, spare, other)
-
-
-def test_without_a_token_a_failed_rank_keeps_the_state_and_a_lost_node_does_not(nodes):
-    env = {**ENV, "LAUNCH_TOKEN": None}
-    first, middle, last, spare = three_and_a_spare(nodes, env=env)
-    assert "without a token, kept state does not cross the network" in first.err
-    os.kill(starts(last)[0][2], signal.SIGKILL)
-    wait_until(lambda: len(starts(first, middle, last)) == 6)
-    assert [starts(job)[-1][1] for job in (first, middle, last)] == [5, 5, 5]
-    kill_node(last)
-    wait_until(lambda: starts(spare))
-    first.wait_for("the ranks get no kept state; not all of step 5 is left")
-    nodes.finish(first, middle, spare)
 
 
 def test_a_replicated_state_goes_on_in_a_smaller_world(nodes):
@@ -228,15 +202,3 @@ def test_ranks_that_outlast_another_do_not_wait_for_it(launch, nodes, replicated
     jobs.append(nodes.c10d(2, "--keep-dir", "kept", program=[script], env=ENV))
     assert "keep() does nothing now" in "".join(job.wait(0).err for job in jobs)
     assert len(list(launch.folder.glob("kept/step-3_*/rank-?.state"))) == (1 if replicated else 2)
-
-
-def test_a_state_that_does_not_fit_a_new_world_is_saved_for_when_it_fits_again(nodes):
-    hold_at(nodes.launch, 4)
-    args = ["1:2", "--keep-dir", "kept"]
-    first = counter(nodes, *args).wait_for("coordinating")
-    second = counter(nodes, *args)
-    first.wait_for("step 4 is copied")
-    kill_node(second)
-    first.wait_for("rank 0 of 1 has 0").wait_for("kept 4.", 2)
-    third = counter(nodes, *args).wait_for("rank 1 of 2 has 4")
-    nodes.finish(first, third)

@@ -98,7 +98,8 @@ void kept(std::string_view input) {
   const os::Fd file = os::make_memory_file("kept");
   os::write_all(file.get(), input.substr(std::min(newline + 1, input.size())));
   ::lseek(file.get(), 0, SEEK_SET);
-  promise(keep::read_piece(file, {.version = *version}).size < input.size());
+  const auto arrival = keep::read_piece(file, {.version = *version}, keep::make_meter());
+  promise(arrival.piece ? arrival.piece->size < input.size() : !arrival.problem.empty());
 }
 
 // Clients take turns, a request each, so that they wake and cancel one another.

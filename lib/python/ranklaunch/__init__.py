@@ -5,7 +5,13 @@ Every rank may import this, so whatever takes time to load is loaded by the call
 
 from __future__ import annotations
 
-from ._errors import LaunchError, ProcessException, ProcessExitedException, ProcessRaisedException
+from ._errors import (
+    LaunchError,
+    ProcessException,
+    ProcessExitedException,
+    ProcessRaisedException,
+    StateUnavailable,
+)
 from ._inside import heartbeat, payload
 from ._keep import keep, read_kept, restore
 from ._spawn import spawn, start_processes
@@ -29,6 +35,7 @@ __all__ = [
     "ProcessException",
     "ProcessExitedException",
     "ProcessRaisedException",
+    "StateUnavailable",
     "heartbeat",
     "keep",
     "payload",

@@ -1,6 +1,12 @@
-"""How a job's failure reaches the parent. The Process names are torch.multiprocessing's."""
+"""What ranklaunch raises. The Process names are torch.multiprocessing's."""
 
 from __future__ import annotations
+
+
+class StateUnavailable(RuntimeError):
+    """The run has kept a state, and it cannot be given. The message says why, and what to do."""
+
+    __module__ = "ranklaunch"
 
 
 class _Failure(Exception):

@@ -23,7 +23,10 @@ def keep(step: int, state: object, replicated: bool = False) -> None:
 
 
 def restore(device: Any = None) -> tuple[int, Any] | None:
-    """The newest step that all ranks have kept, and this rank's state at it; or None.
+    """The newest step that all ranks have kept, and this rank's state at it.
+
+    It gives None only if the run has never kept a step, or after `--keep-from none`. If there is a
+    state and it cannot be given, it raises `StateUnavailable`.
 
     Tensors that were on a GPU come back on this rank's, unless `device` names another place for
     them, such as "cpu".

@@ -7,12 +7,17 @@ import mmap
 import operator
 import os
 import socket
+import sys
 import threading
 import warnings
 from typing import Any
 
 from . import _nccl
+from ._errors import StateUnavailable
+from ._mapping import Mapping
 from ._state import Layout, decode
+
+_UNAVAILABLE = "StateUnavailable: "
 
 
 class Client:
@@ -20,12 +25,15 @@ class Client:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.settimeout(None)  # the script may have set a default
         self._socket.connect("\0" + os.environ["LAUNCH_KEEP"])
-        self._rank = int(os.environ["RANK"])
+        self._rank = int(os.environ.get("RANK", 0))
         self._lock = threading.RLock()
         self._busy = False
-        self._maps: dict[str, mmap.mmap] = {}  # kept, since mapping pages costs more than copying
+        self._mappings: dict[str, Mapping] = {}
+        self._gpus: set[Any] = set()
         self._last_step = -1
+        self._has_sent_digest = False
         self._copied_by_another = False
+        self._has_given_up = False
 
     def keep(self, step: int, state: object, replicated: bool) -> None:
         step = operator.index(step)
@@ -34,33 +42,54 @@ class Client:
                 least = max(self._last_step, 0)
                 raise ValueError(f"keep() got step {step}, but steps must rise from {least} on")
             # A signal handler may call this in the middle of another call, which then has to do.
-            if step == self._last_step or self._busy:
+            if step == self._last_step or self._busy or self._has_given_up:
                 return
             self._busy = True
             try:
                 if not (replicated and self._copied_by_another):
                     self._copy(step, Layout(state), replicated)
+                if replicated and self._copied_by_another:
+                    self._send_if_sound(f"sound {step}")
                 self._last_step = step
             finally:
                 self._busy = False
 
     def _copy(self, step: int, layout: Layout, replicated: bool) -> None:
-        words, fds = self._ask(f"keep {self._rank} {step} {layout.size} {int(bool(replicated))}")
+        request = f"keep {self._rank} {step} {layout.size} {int(bool(replicated))}"
+        if replicated and layout.shard_type:
+            raise ValueError(
+                f"replicated=True gives every rank one rank's state, but this state has shards "
+                f"({layout.shard_type}), which differ from rank to rank; leave it out"
+            )
+        if replicated and not self._has_sent_digest:
+            request += f" {layout.digest_of_weights()}"
+        words, fds = self._ask(request)
+        self._has_sent_digest |= bool(replicated)
         self._copied_by_another = words[0] == "copied-by-another"
+        self._gpus = layout.gpus()
         if words[0] != "room":
             return
         name, capacity, *others = words[1:]
         with open(fds[0], "rb", buffering=0) as file:
-            self._maps = {key: old for key, old in self._maps.items() if key in (name, *others)}
-            if name not in self._maps:
-                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-                self._maps[name] = mmap.mmap(file.fileno(), int(capacity), flags)
-        layout.write_to(self._maps[name])
-        # Asked last, since the copy is what waits for the GPU.
-        if _nccl.has_given_up():
-            warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=4)
+            for gone in self._mappings.keys() - {name, *others}:
+                self._mappings.pop(gone).release()
+            if name not in self._mappings:
+                self._mappings[name] = Mapping(file.fileno(), int(capacity))
+        if self._gpus:
+            self._mappings[name].pin()
+        layout.write_to(self._mappings[name].memory)
+        self._send_if_sound("done")
+
+    def _send_if_sound(self, packet: str) -> None:
+        # A collective that is still queued may yet be aborted.
+        for gpu in self._gpus:
+            sys.modules["torch"].cuda.current_stream(gpu).synchronize()
+        self._has_given_up = _nccl.has_given_up()
+        if self._has_given_up:
+            depth = 5 if packet == "done" else 4
+            warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=depth)
         else:
-            self._socket.send(b"done")
+            self._socket.send(packet.encode())
 
     def restore(self, device: Any) -> tuple[int, Any] | None:
         with self._lock:
@@ -79,10 +108,14 @@ class Client:
         except BaseException:
             client.cache_clear()  # or the next request would get this one's reply
             self._socket.close()
+            while self._mappings:
+                self._mappings.popitem()[1].release()
             raise
         kind, _, why = packet.decode(errors="replace").partition(" ")
         if kind == "no-memory":
             raise MemoryError(why)
+        if kind == "error" and why.startswith(_UNAVAILABLE):
+            raise StateUnavailable(why.removeprefix(_UNAVAILABLE))
         if kind in ("error", ""):
             raise RuntimeError(f"cannot {request.split()[0]} the state: {why or 'launch is gone'}")
         return [kind, *why.split()], fds

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 import mmap
 import os
 import re
 import struct
 import warnings
-from typing import Any
+from typing import Any, NamedTuple, Optional
 
+from ._errors import StateUnavailable
 from ._state import decode
 
 _FOLDER = re.compile(r"step-(\d+)_(?:ranks-(\d+)|replicated)_(\d+)")
 _HEADER = struct.Struct("<8sIiqqqQ16x")
 _DIGEST_SIZE = 32
 _FORMAT = 1
+_RUN_FORMAT = 1
 
 
 def _map(path: str) -> memoryview:
@@ -31,10 +34,10 @@ def _damage_of(path: str, step: int, rank: int, size: int, _changed_at: int) -> 
         return "is cut short"
     whole = _map(path)
     magic, version, _, its_rank, its_step, _, _ = _HEADER.unpack_from(whole)
-    if magic != b"LAUNCHKS":
+    if magic != b"LAUNCHKS" or version == 0:
         return "is not kept state"
     if version != _FORMAT:
-        return f"is in format {version}, and this release reads format {_FORMAT}"
+        raise ValueError(f"{path} is in format {version}, and this release reads format {_FORMAT}")
     if hashlib.sha256(whole[:-_DIGEST_SIZE]).digest() != whole[-_DIGEST_SIZE:]:
         return "is damaged: its checksum differs"
     if (its_step, its_rank) != (step, rank):
@@ -46,23 +49,80 @@ def _is_sound(path: str, step: int, rank: int) -> bool:
     info = os.stat(path)
     damage = _damage_of(os.path.abspath(path), step, rank, info.st_size, info.st_ctime_ns)
     if damage:
-        warnings.warn(f"{path} {damage}, so step {step} is passed over", stacklevel=5)
+        warnings.warn(f"{path} {damage}, so step {step} is passed over", stacklevel=6)
     return not damage
 
 
-def read_newest(folder: str, rank: int) -> tuple[int, Any] | None:
+class _Version(NamedTuple):
+    """Later ones compare greater."""
+
+    generation: int
+    step: int
+    world_size: int
+
+
+_Rewind = tuple[Optional[_Version], int]  # its base, and the generation that went back there
+
+
+def _read_run(folder: str) -> tuple[_Version | None, list[_Rewind]]:
+    """The step that the run had kept at its last save, and where --keep-from took it back to."""
+
+    def version(fields: Any) -> _Version | None:
+        return _Version(**fields) if fields else None
+
+    path = os.path.join(folder, "run.json")
+    try:
+        with open(path, "rb") as file:
+            run = json.load(file)
+        if run["version"] <= _RUN_FORMAT:
+            rewinds = [(version(one["base"]), one["generation"]) for one in run["rewinds"]]
+            return version(run["kept"]), rewinds
+    except FileNotFoundError:
+        return None, []
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{path} is damaged") from None
+    raise ValueError(f"{path} is of a later release")
+
+
+def _is_set_aside(version: _Version, rewinds: list[_Rewind]) -> bool:
+    return any(
+        (base is None or version > base) and version.generation < generation
+        for base, generation in rewinds
+    )
+
+
+def _find_newest(folder: str) -> tuple[_Version, str] | None:
+    kept, rewinds = _read_run(folder)
+    not_whole = [kept] if kept and not _is_set_aside(kept, rewinds) else []
     names = filter(None, map(_FOLDER.fullmatch, os.listdir(folder)))
-    for name in sorted(names, key=lambda name: (int(name[3]), int(name[1])), reverse=True):
-        step, ranks = int(name[1]), int(name[2] or 1)
-        saved = os.path.join(folder, name[0])
-        files = set(os.listdir(saved)) if os.path.isdir(saved) else set()
-        if not all(f"rank-{each}.state" in files for each in range(ranks)):
+    saves = [(_Version(int(n[3]), int(n[1]), int(n[2] or 0)), f"{folder}/{n[0]}") for n in names]
+    for version, path in sorted(saves, reverse=True):
+        if _is_set_aside(version, rewinds) or os.path.isfile(path):
             continue
-        own = rank if name[2] else 0
-        if not 0 <= own < ranks:
-            raise ValueError(f"{saved} has ranks 0 to {ranks - 1}, and no rank {rank}")
+        files, ranks = set(os.listdir(path)), range(max(version.world_size, 1))
         # All are checked, or a script that joins the shards could get them from different steps.
-        paths = [os.path.join(saved, f"rank-{each}.state") for each in range(ranks)]
-        if all(_is_sound(path, step, each) for each, path in enumerate(paths)):
-            return step, decode(_map(paths[own])[_HEADER.size : -_DIGEST_SIZE], "cpu")
+        if all(f"rank-{rank}.state" in files for rank in ranks) and all(
+            _is_sound(f"{path}/rank-{rank}.state", version.step, rank) for rank in ranks
+        ):
+            return version, path
+        if any(name.endswith(".state") for name in files):
+            not_whole.append(version)
+    if not_whole:
+        raise ValueError(f"step {max(not_whole).step} is not whole in {folder}, nor any before it")
     return None
+
+
+def read_newest(folder: str, rank: int) -> tuple[int, Any] | None:
+    os.stat(folder)  # a wrong path is the caller's slip, and keeps its usual exception
+    try:
+        found = _find_newest(folder)
+    except (OSError, ValueError) as error:
+        raise StateUnavailable(str(error)) from None
+    if not found:
+        return None
+    (_, step, world_size), path = found
+    own = rank if world_size else 0
+    if not 0 <= own < max(world_size, 1):
+        raise ValueError(f"{path} has ranks 0 to {world_size - 1}, and no rank {rank}")
+    content = _map(f"{path}/rank-{own}.state")
+    return step, decode(content[_HEADER.size : -_DIGEST_SIZE], "cpu")

@@ -12,9 +12,13 @@ import mmap
 import os
 import pickle
 import sys
+import zlib
 from typing import Any
 
 _ALIGNMENT = 64
+_SAMPLES = 64
+# A shorter vector may be a statistic, such as BatchNorm's, which DDP lets differ between ranks.
+_SHORTEST_FLAT_WEIGHTS = 1 << 16
 
 
 def _aligned(size: int) -> int:
@@ -53,6 +57,7 @@ class Layout(pickle.Pickler):
         self._arrays: list[tuple[int, Any, str]] = []
         self._known: dict[object, tuple[Any, ...]] = {}
         self._content_size = 0
+        self.shard_type: str | None = None
         self.dump(state)
         self._head = len(file.getbuffer()).to_bytes(8, "little") + file.getvalue()
         self.size = _aligned(len(self._head)) + self._content_size
@@ -66,6 +71,10 @@ class Layout(pickle.Pickler):
             order = "F" if value.flags.fnc else "C"
             self._arrays.append((self._content_size, value, order))
             return ("array", self._reserve(value.nbytes), value.dtype, value.shape, order)
+        if kind.__name__ == "ShardedTensor" or (
+            kind.__name__ == "DTensor" and not all(part.is_replicate() for part in value.placements)
+        ):
+            self.shard_type = kind.__name__
         return None
 
     def _place_tensor(self, tensor: Any) -> tuple[Any, ...] | None:
@@ -92,6 +101,21 @@ class Layout(pickle.Pickler):
         offset = self._content_size
         self._content_size += _aligned(size)
         return offset
+
+    def gpus(self) -> set[Any]:
+        return {tensor.device for _, tensor, _ in self._tensors if tensor.is_cuda}
+
+    def digest_of_weights(self) -> int:
+        """It is the same for states whose weights and moments are, in whatever order."""
+        floats = [tensor for _, tensor, _ in self._tensors if tensor.is_floating_point()]
+        floats += [array for _, array, _ in self._arrays if array.dtype.kind == "f"]
+        digest = 0
+        for values in floats:
+            count = math.prod(values.shape)
+            if values.ndim > 1 or count >= _SHORTEST_FLAT_WEIGHTS:
+                samples = values.reshape(-1)[:: count // _SAMPLES + 1].tolist()
+                digest += zlib.crc32(repr(samples).encode())
+        return digest
 
     def write_to(self, memory: mmap.mmap) -> None:
         memory[: len(self._head)] = self._head

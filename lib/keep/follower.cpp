@@ -1,0 +1,260 @@
+#include "keep/follower.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.hpp"
+#include "keep/agreement.hpp"
+
+namespace launch::keep {
+namespace {
+
+using Kind = Order::Kind;
+
+// In a large job every node sees every file of a shared disk, and tells only of its own ranks'.
+constexpr std::size_t kMostFilesOfOthers = 1024;
+// A piece that was not finished lives on only while its node misses the beginnings of attempts.
+constexpr std::size_t kAttemptsRemembered = 8;
+
+}  // namespace
+
+Follower::Follower(Folder* folder, int copies, Effects& effects)
+    : folder_(folder), copies_(copies), effects_(effects) {
+  if (folder != nullptr) saver_.emplace(*folder, holdings_, place_);
+}
+
+void Follower::begin_attempt(const job::Membership& membership, const Seat& seat, bool afresh) {
+  end_attempt(false);
+  attempt_ = std::make_shared<Attempt>(Attempt{membership, seat});
+  if (folder_ == nullptr) attempt_->listing.emplace();
+  if (!afresh) return;
+  begin({.run = Run()});
+  attempt_->all_have_begun = true;
+}
+
+void Follower::end_attempt(bool nodes_lost) {
+  place_.nodes_lost |= nodes_lost;
+  if (saver_) saver_->cancel_order();
+  if (attempt_ && attempt_->intake) {
+    if (reached_.size() == kAttemptsRemembered) reached_.erase(reached_.begin());
+    reached_.push_back(attempt_->intake->reached());
+  }
+  attempt_.reset();
+}
+
+const Beginning* Follower::beginning() const {
+  return attempt_ && attempt_->all_have_begun ? &attempt_->beginning.value() : nullptr;
+}
+
+Intake* Follower::intake() {
+  return attempt_ && attempt_->intake ? &*attempt_->intake : nullptr;
+}
+
+int Follower::copies(bool replicated) const {
+  if (replicated || !has_room_for_copies_) return 0;
+  return std::min(copies_, attempt_->membership.launchers - 1);
+}
+
+int Follower::most_pieces(bool replicated) const {
+  return 2 + (saver_ ? 1 : 0) + (copies(replicated) > 0 ? 2 : 0);
+}
+
+void Follower::note_failure() {
+  if (!attempt_) return;
+  attempt_->failing = true;
+  if (!attempt_->intake) return;
+  attempt_->intake->close();
+  place_.rank_failed = true;
+}
+
+void Follower::note_stop() {
+  const bool knew = attempt_ && std::exchange(attempt_->stopping, true);
+  if (saver_ && !knew) saver_->save_what_is_here();
+  effects_.on_change();
+}
+
+bool Follower::can_obey(const Order& order) const {
+  return is_in(order.attempt) && (order.kind != Kind::kAdvance || attempt_->intake);
+}
+
+void Follower::obey(const Order& order) {
+  if (order.kind == Kind::kAdvance) return advance(order);
+  if (order.kind == Kind::kBegin) {
+    if (!attempt_->beginning) begin(order.beginning);
+    return;
+  }
+  if (order.leaver == attempt_->membership.launcher && !attempt_->failed.empty())
+    return effects_.leave(attempt_->failed.back().problem);
+  if (order.with_disk) list_folder();
+  for (const auto& move : order.moves) {
+    if (move.to == attempt_->membership.launcher) start_move(move, order.seats);
+  }
+}
+
+bool Follower::has_news(Kind kind) const {
+  if (kind == Kind::kBegin) return true;
+  if (kind == Kind::kTakeStock) return attempt_->arriving.empty() && !attempt_->is_listing;
+  const Pins& pins = holdings_.pins();
+  const auto whole = holdings_.whole(attempt_->seat);
+  return (!whole.empty() && whole.back() > pins.agreed) || (pins.copying && attempt_->copy) ||
+         (pins.saving && attempt_->save);
+}
+
+Status Follower::status(Kind kind) const {
+  if (kind != Kind::kAdvance) return stock();
+  const Intake& intake = attempt_->intake.value();
+  return {.seat = attempt_->seat,
+          .whole = holdings_.whole(attempt_->seat),
+          .cadences = intake.cadences(),
+          .copy = attempt_->copy,
+          .save = attempt_->save,
+          .has_room_for_copies = has_room_for_copies_,
+          .stopping = attempt_->stopping,
+          .exhausted = intake.is_exhausted()};
+}
+
+// Searching.
+
+Status Follower::stock() const {
+  Status status{.seat = attempt_->seat,
+                .listing = attempt_->listing,
+                .bytes_moved = attempt_->bytes_arrived,
+                .failed = attempt_->failed,
+                .run = run_,
+                .kept = kept_,
+                .saved = saver_ ? saver_->newest_whole() : std::nullopt,
+                .reached = reached_};
+  for (const auto& piece : holdings_.pieces()) status.in_memory.push_back(piece.id);
+  for (const auto& [id, meter] : attempt_->arriving) status.bytes_moved += *meter;
+  if (!status.listing) return status;
+  std::erase_if(status.listing->pieces, [&](const PieceId& id) {
+    const auto damage = damaged_.find(id);
+    if (damage != damaged_.end()) status.damaged.push_back({id, damage->second});
+    return damage != damaged_.end();
+  });
+  return status;
+}
+
+void Follower::list_folder() {
+  const bool is_complete = attempt_->listing && attempt_->listing->problems.empty();
+  if (is_complete || std::exchange(attempt_->is_listing, true)) return;
+  folder_->list(in_this_attempt([this](Listing listing) {
+    if (listing.pieces.size() > kMostFilesOfOthers) {
+      std::erase_if(listing.pieces, [this](const PieceId& id) {
+        return id.rank != 0 && !attempt_->seat.has_rank(id.rank);
+      });
+    }
+    attempt_->listing = std::move(listing);
+    attempt_->is_listing = false;
+    effects_.on_change();
+  }));
+}
+
+void Follower::start_move(const Move& move, const std::vector<Seat>& seats) {
+  if (holdings_.find(move.piece) != nullptr || attempt_->arriving.contains(move.piece)) return;
+  if (!move.from && folder_ == nullptr) return;
+  const Meter meter = attempt_->arriving[move.piece] = make_meter();
+  const auto done = in_this_attempt([this, move](const Arrival& one) { end_move(move, one); });
+  move.from ? effects_.fetch(seats.at(*move.from), move.piece, nullptr, meter, done)
+            : folder_->load(move.piece, meter, done);
+}
+
+void Follower::end_move(const Move& move, const Arrival& arrival) {
+  const std::uint64_t bytes = *attempt_->arriving.extract(move.piece).mapped();
+  // The search has ended without it, on another version.
+  if (attempt_->beginning) return;
+  if (arrival.piece) {
+    holdings_.add(*arrival.piece);
+    attempt_->bytes_arrived += bytes;
+  } else if (arrival.damaged) {
+    damaged_[move.piece] = arrival.problem;
+  } else {
+    auto known = std::ranges::find(attempt_->failed, move, &FailedMove::move);
+    if (known == attempt_->failed.end()) known = attempt_->failed.insert(known, {move});
+    *known = {move, known->times + 1, arrival.problem};
+  }
+  effects_.on_change();
+}
+
+void Follower::begin(const Beginning& beginning) {
+  const job::Membership& membership = attempt_->membership;
+  const bool is_given = beginning.unavailable.empty();
+  attempt_->beginning = beginning;
+  if (is_given || beginning.version) kept_ = beginning.version;
+  place_ = {attempt_->seat, membership.launcher == 0, membership.launchers == 1};
+  holdings_.begin(attempt_->seat, is_given ? beginning.version : std::nullopt, beginning.reserved);
+  attempt_->intake.emplace(holdings_, attempt_->seat, membership.world_size, beginning.generation);
+  if (attempt_->failing) attempt_->intake->close();
+  run_ = beginning.run;
+  if (!saver_) return;
+  // Whether --keep-from applies depends on the last job's line, whether or not that job saved.
+  const auto& listing = attempt_->listing;
+  const bool is_outdated = run_ && listing && !listing->pieces.empty() &&
+                           run_->keep_from != listing->run.value_or(Run()).keep_from;
+  const bool has_rewound = run_ && run_->keep_from && run_->generation == beginning.generation;
+  saver_->begin(run_, is_outdated || has_rewound);
+}
+
+// Advancing.
+
+void Follower::advance(const Order& order) {
+  const Pins before = holdings_.pins();
+  const Pins& pins = order.pins;
+  attempt_->all_have_begun = true;
+  attempt_->standing = order;
+  holdings_.pin(attempt_->seat, pins, order.copies);
+  kept_ = std::max(kept_, pins.agreed);
+  if (saver_) {
+    saver_->tidy(order, attempt_->stopping);
+  } else {
+    const bool is_copied = order.copies && pins.agreed && !pins.agreed->replicated();
+    const auto& safest = is_copied ? pins.copied : pins.agreed;
+    for (const auto& piece : holdings_.reserve()) {
+      if (piece.id.version < safest) holdings_.release(piece.id);
+    }
+  }
+  if (pins.copying != before.copying) attempt_->copy.reset();
+  if (pins.saving != before.saving) attempt_->save.reset();
+  if (pins.copying && pins.copying != before.copying) start_copy(*pins.copying, order.seats);
+  if (pins.saving && pins.saving != before.saving) start_save(*pins.saving);
+}
+
+void Follower::start_copy(const Version& version, const std::vector<Seat>& seats) {
+  struct Progress {
+    int awaited = 1;  // until all have been asked for
+    bool well = true;
+  };
+  const auto progress = std::make_shared<Progress>();
+  const auto count_down = [this, progress, version] {
+    if (--progress->awaited > 0) return;
+    attempt_->copy = {version, progress->well};
+    effects_.on_change();
+  };
+  const auto arrived = in_this_attempt([this, progress, count_down](const Arrival& arrival) {
+    if (arrival.piece) holdings_.add(*arrival.piece);
+    // A node that has just been lost is told of elsewhere, so only a second failure earns a line.
+    if (!arrival.piece && std::exchange(progress->well, false) && ++attempt_->failed_copies == 2)
+      log::warn("{}; a lost node may take its state along", arrival.problem);
+    count_down();
+  });
+  progress->well = has_room_for_copies_;
+  for (const int launcher : copied_by(attempt_->membership.launcher, seats, copies(false))) {
+    for (const auto& id : seats[launcher].pieces_of(version)) {
+      if (holdings_.find(id) != nullptr) continue;
+      ++progress->awaited;
+      effects_.fetch(seats[launcher], id, holdings_.make_room(id.rank, 2).value_or(nullptr),
+                     make_meter(), arrived);
+    }
+  }
+  count_down();
+}
+
+void Follower::start_save(const Version& version) {
+  const auto done = in_this_attempt([this, version](bool well) {
+    attempt_->save = {version, well};
+    effects_.on_change();
+  });
+  saver_ ? saver_->save(version, done) : done(false);
+}
+
+}  // namespace launch::keep

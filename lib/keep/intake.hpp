@@ -1,0 +1,78 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "keep/holdings.hpp"
+
+namespace launch::keep {
+
+/// Takes the steps of one node's ranks into its holdings, during one attempt. Pure.
+///
+/// A collective that is aborted on one rank can finish on another, with wrong data and no error. So
+/// a step counts only if every rank has found it sound, and only until a failure is known. Of a
+/// replicated state the first rank alone gives a piece, and the others vouch for it.
+class Intake {
+ public:
+  /// A place for a rank to write a piece.
+  struct Room {
+    PieceId id;
+    std::shared_ptr<Buffer> reusable;
+  };
+
+  Intake(Holdings& holdings, Seat seat, int world_size, std::int64_t generation);
+
+  /// Nothing if the rank must wait. It may have `most` pieces.
+  std::optional<Room> make_room(int rank, std::int64_t step, bool replicated, int most);
+
+  /// The rank has written its piece, and found the step sound.
+  void take(Piece piece);
+
+  /// From now on, a replicated step counts only once `rank` has vouched for it.
+  void expect_word_of(int rank);
+  void vouch(int rank, std::int64_t step);
+
+  /// The rank has exited 0.
+  void end_rank(int rank);
+
+  /// A rank has failed, here or elsewhere. No further step counts.
+  void close() { closed_ = true; }
+  bool is_closed() const { return closed_; }
+
+  /// The newest step that all ranks have kept, or step -1.
+  const Version& reached() const { return reached_; }
+  std::vector<Cadence> cadences() const;
+  /// Those of the holdings, and those that wait to be vouched for.
+  std::vector<Piece> pieces() const;
+
+  /// Whether a rank has ended, and has left nothing newer than what is agreed.
+  bool is_exhausted() const;
+
+ private:
+  struct LastCall {
+    std::int64_t step = 0;
+    bool replicated = false;
+    bool waits = false;
+  };
+
+  void admit_vouched();
+  bool is_vouched_for(std::int64_t step) const;
+  std::vector<std::int64_t> steps_of(int rank) const;
+
+  Holdings& holdings_;
+  Seat seat_;
+  int world_size_;
+  Version reached_;
+  std::map<int, LastCall> last_calls_;
+  std::vector<Piece> unvouched_;
+  std::map<int, std::int64_t> vouched_;  ///< by rank, its last step
+  std::set<int> ended_;
+  /// The first rank has gone on past a step, so a rank that has not spoken by now does not keep.
+  bool knows_who_vouches_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace launch::keep

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "keep/version.hpp"
+
+namespace launch::keep {
+
+/// The run went back to `base`, or to its start. That sets aside what it had kept since.
+struct Rewind {
+  std::optional<Version> base;
+  std::int64_t generation = 0;  ///< of the attempt that went back
+  /// One for a crash loop ends with its job, since the state may not have been the cause.
+  bool lasting = true;
+
+  bool operator==(const Rewind&) const = default;
+};
+
+/// Which saves may be removed from the disk.
+struct Pruning {
+  Version before;  ///< a save that is whole, and stays
+  std::int64_t first_generation = 0;
+
+  /// Saves of a later step or of another world size are not superseded by `before`.
+  bool covers(const Version& version) const {
+    return version.world_size == before.world_size && version.step < before.step &&
+           version < before && version.generation >= first_generation;
+  }
+  bool operator==(const Pruning&) const = default;
+};
+
+/// One training run, over all of its jobs. Its --keep-dir has this in a file.
+struct Run {
+  std::string name;
+  /// The line of the job that last used the folder.
+  std::vector<std::string> arguments;
+  std::optional<std::int64_t> keep_from;
+  std::vector<Rewind> rewinds;  ///< oldest first
+  std::int64_t generation = 0;  ///< of the last change to the above
+  /// As of a node's last save. It shows that there is state, even if its files are not here.
+  std::optional<Version> kept;
+
+  bool has_set_aside(const Version& version) const;
+  void rewind(const Rewind& latest);
+
+  /// It spares all that was on the disk when --keep-from was last applied.
+  Pruning pruning(const Version& before) const;
+
+  bool operator==(const Run&) const = default;
+};
+
+/// For people, as in "--lr 1 is now --lr 2". Empty if they are the same.
+std::string describe_change(const std::vector<std::string>& before,
+                            const std::vector<std::string>& now);
+
+}  // namespace launch::keep

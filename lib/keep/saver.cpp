@@ -1,0 +1,95 @@
+#include "keep/saver.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+namespace launch::keep {
+
+void Saver::begin(const std::optional<Run>& run, bool changed) {
+  run_ = run;
+  wants_run_and_reserve_ = changed || !holdings_.reserve().empty();
+  write_next();
+}
+
+void Saver::tidy(const Order& order, bool stopping) {
+  if (order.saved) newest_whole_ = order.saved;
+  if (run_ && order.prune_before) {
+    const Pruning pruning = run_->pruning(*order.prune_before);
+    if (std::exchange(pruned_, pruning) != pruning) folder_.prune(pruning);
+  }
+  // At a stop every node tries once more by itself, which may yet make that save whole.
+  if (!stopping && !last_written_.empty() && last_written_.front().version == order.failed_save)
+    folder_.remove(std::exchange(last_written_, {}));
+}
+
+void Saver::save(const Version& version, std::function<void(bool)> done) {
+  // A node that has only the run's file to write must not hold up the save, nor make it fail.
+  if (own_part(version).empty()) std::exchange(done, [](bool /*well*/) {})(true);
+  ordered_ = {version, std::move(done)};
+  write_next();
+}
+
+void Saver::save_what_is_here() {
+  wants_all_ = true;
+  write_next();
+}
+
+// The first node writes a replicated state for all, unless it may be the one that was lost.
+std::vector<Piece> Saver::own_part(const Version& version) const {
+  if (version.replicated() && !place_.is_first && !place_.nodes_lost) return {};
+  return holdings_.pieces_of(version, place_.nodes_lost ? nullptr : &place_.seat);
+}
+
+Save Saver::what_is_here() const {
+  const Pins& pins = holdings_.pins();
+  std::vector<Version> versions = holdings_.whole(place_.seat);
+  if (place_.is_alone && !versions.empty()) versions = {versions.back()};
+  // Each of several nodes writes all that could be the newest that they have in common. But one
+  // file makes a replicated save whole, and after a failure it may not be sound on another node.
+  std::erase_if(versions, [&](const Version& version) {
+    const bool is_doubtful = version.replicated() && place_.rank_failed && !place_.is_alone;
+    return version < pins.agreed || (version > pins.agreed && is_doubtful);
+  });
+  if (place_.nodes_lost && pins.copied && pins.copied != pins.agreed)
+    versions.insert(versions.begin(), *pins.copied);
+  std::vector<Piece> pieces;
+  for (const auto& version : versions)
+    std::ranges::move(own_part(version), std::back_inserter(pieces));
+  return make_save(std::move(pieces));
+}
+
+Save Saver::make_save(std::vector<Piece> pieces) const {
+  std::ranges::move(holdings_.reserve(), std::back_inserter(pieces));
+  Save save{run_, std::move(pieces)};
+  if (save.run && holdings_.pins().agreed) save.run->kept = holdings_.pins().agreed;
+  if (run_ && newest_whole_ && !run_->has_set_aside(*newest_whole_))
+    save.if_full = run_->pruning(*newest_whole_);
+  return save;
+}
+
+void Saver::write_next() {
+  if (writing_ || !(ordered_ || wants_all_ || wants_run_and_reserve_)) return;
+  const auto ordered = std::exchange(ordered_, std::nullopt);
+  const auto part = ordered ? own_part(ordered->version) : std::vector<Piece>();
+  Save save = !ordered && std::exchange(wants_all_, false) ? what_is_here() : make_save(part);
+  // A job that keeps nothing leaves no trace in the folder.
+  if (!std::exchange(wants_run_and_reserve_, false) && !ordered && save.pieces.empty()) return;
+  std::vector<PieceId> reserve;
+  for (const auto& piece : holdings_.reserve()) reserve.push_back(piece.id);
+  writing_ = true;
+  folder_.save(std::move(save), [this, ordered, count = part.size(), reserve](const Saved& saved) {
+    writing_ = false;
+    last_written_.clear();
+    for (const auto& id : saved.written) {
+      if (ordered && id.version == ordered->version) last_written_.push_back(id);
+    }
+    if (saved.well) {
+      for (const auto& id : reserve) holdings_.release(id);
+    }
+    if (ordered) ordered->done(saved.pieces_stored >= count);
+    write_next();
+  });
+}
+
+}  // namespace launch::keep

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "keep/holdings.hpp"
+
+namespace launch::keep {
+
+/// One node's part of a write to --keep-dir.
+struct Save {
+  std::optional<Run> run;  ///< written first, since the pieces mean nothing without it
+  std::vector<Piece> pieces;
+  /// What may go if the disk is full: a save that is safe matters more than a second one.
+  std::optional<Pruning> if_full;
+};
+
+struct Saved {
+  bool well = true;
+  std::size_t pieces_stored = 0;  ///< counted from the first
+  std::vector<PieceId> written;   ///< the others among these were there already
+};
+
+/// --keep-dir. Every callback runs later, and writes and removals keep their order.
+class Folder {
+ public:
+  virtual ~Folder() = default;
+  virtual void list(std::function<void(Listing)> done) = 0;
+  virtual void load(const PieceId& id, Meter meter, OnArrival done) = 0;
+  virtual void save(Save save, std::function<void(const Saved&)> done) = 0;
+  virtual void prune(const Pruning& pruning) = 0;
+  virtual void remove(std::vector<PieceId> pieces) = 0;
+};
+
+/// Decides what one node writes to --keep-dir, and removes from it. One write is under way at a
+/// time, so a disk that stalls holds on to the memory of only one. Pure.
+class Saver {
+ public:
+  /// The node's place in the last attempt that it began, and how that has gone.
+  struct Place {
+    Seat seat;
+    bool is_first = true;
+    bool is_alone = true;
+    bool nodes_lost = false;  ///< so their pieces are here or nowhere
+    bool rank_failed = false;
+  };
+
+  Saver(Folder& folder, Holdings& holdings, const Place& place)
+      : folder_(folder), holdings_(holdings), place_(place) {}
+
+  /// `changed` says that the file should not wait for the next save.
+  void begin(const std::optional<Run>& run, bool changed);
+
+  /// Takes on what the leader says of earlier saves.
+  void tidy(const Order& order, bool stopping);
+  const std::optional<Version>& newest_whole() const { return newest_whole_; }
+
+  /// This node's part of a save that the leader has ordered. It replaces one that has not begun.
+  void save(const Version& version, std::function<void(bool)> done);
+  void cancel_order() { ordered_.reset(); }
+
+  /// Saves without an order, since the job may be killed, or the other nodes out of reach.
+  void save_what_is_here();
+
+  /// The same for the job's end, which has to wait for its own write.
+  Save what_is_here() const;
+
+ private:
+  struct Ordered {
+    Version version;
+    std::function<void(bool)> done;
+  };
+
+  Save make_save(std::vector<Piece> pieces) const;
+  std::vector<Piece> own_part(const Version& version) const;
+  void write_next();
+
+  Folder& folder_;
+  Holdings& holdings_;
+  const Place& place_;
+  std::optional<Run> run_;
+  std::optional<Version> newest_whole_;
+  std::optional<Pruning> pruned_;
+
+  bool writing_ = false;
+  std::optional<Ordered> ordered_;
+  bool wants_all_ = false;
+  bool wants_run_and_reserve_ = false;
+  std::vector<PieceId> last_written_;  ///< for the last order
+};
+
+}  // namespace launch::keep
