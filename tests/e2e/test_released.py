@@ -58,11 +58,15 @@ def test_a_job_file_is_read(launch, file):
     assert (job.out, job.err) == ("héllo 😀\n2\n3\n" * 2, "")
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 @pytest.mark.parametrize(("record", "restarts"), [("running", 2), ("ended", 0)])
-def test_a_record_in_etcd_is_taken_up_unless_its_job_has_ended(launch, hosts, record, restarts):
+def test_a_record_in_etcd_is_taken_up_unless_its_job_has_ended(
+    launch, hosts, release, record, restarts
+):
     require(not etcd_rig.obstacle(), etcd_rig.obstacle())
+    written = RELEASED.with_name(release) / f"record-{record}.json"
     with etcd_rig.Etcd(launch.folder, hosts.switch, members=1) as etcd:
-        etcd.ctl("put", "/launch/old/record", (RELEASED / f"record-{record}.json").read_text())
+        etcd.ctl("put", "/launch/old/record", written.read_text())
         options = "--nnodes 1:2 --max-restarts 3 --rdzv-id old --rdzv-conf last_call_timeout=0"
         where = ["--rdzv-backend", "etcd", "--rdzv-endpoint", etcd.endpoints]
         ranks = ["printenv", "TORCHELASTIC_RESTART_COUNT"]
