@@ -1,7 +1,7 @@
 #pragma once
 
-/// OpenSSL is loaded by its first use, since linking it would slow every start, and most starts
-/// have neither a token nor TLS. A build from source loads the system's. The packages may need no
+/// OpenSSL is loaded by its first use, since linking it would slow every start, and a job of
+/// one node seldom needs it. A build from source loads the system's. The packages may need no
 /// library but glibc, so their program carries a copy.
 namespace launch::net {
 

@@ -102,12 +102,12 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
                                            options_.max_body, hooks())),
         peer_(channel_, options_.tag),
         watch_(std::in_place, service.loop_, socket_),
-        handshake_(std::in_place, options_.side, options_.token),
+        handshake_(std::in_place, options_.side, options_.token, options_.always_encrypt),
         decoder_(options_.max_body, &service.pool_.buffers()),
         stage_timer_(service.loop_),
         pulse_timer_(service.loop_),
         call_timer_(service.loop_) {
-    tune(socket_, !options_.token.empty());
+    tune(socket_, options_.always_encrypt || !options_.token.empty());
     send_handshake();
     stage_timer_.start(options_.handshake_limit, [this] { time_out_handshake(); });
     watch_->when_readable([this] { read(); });
@@ -349,7 +349,7 @@ class Connection::Impl : public std::enable_shared_from_this<Impl> {
   Peer peer_;
   std::optional<os::Watch> watch_;        ///< until the connection ends
   std::optional<Handshake> handshake_;    ///< until it is open
-  std::shared_ptr<net::TlsSession> tls_;  ///< once it is open, with a token
+  std::shared_ptr<net::TlsSession> tls_;  ///< once it is open, if it is encrypted
   Decoder decoder_;
   os::Timer stage_timer_;  ///< limits opening and finishing
   os::Timer pulse_timer_;

@@ -2,7 +2,7 @@
 // a Connection is open both ends are alike: each may call the other, also from a handler and to any
 // depth, because waiting holds no thread. A Service names the methods that an end answers.
 //
-// A connection opens with a greeting, and with TLS if there is a token (handshake.hpp). Messages
+// A connection opens with a greeting, and with TLS if it is encrypted (handshake.hpp). Messages
 // then travel as frames (frame.hpp), whose bodies are bytes or packed values (wire.hpp). The loop
 // does all the reading. Any thread may send (channel.hpp), and slow handlers and long messages are
 // the work of a few threads (pool.hpp). protocol_splitter.hpp lets the store share the port.
@@ -112,6 +112,7 @@ class Connection {
   struct Options {
     Side side = Side::kCaller;
     std::string token;  ///< empty for none; with one, messages are authenticated and encrypted
+    bool always_encrypt = false;  ///< without a token too; both ends must say so
     std::size_t max_body = 64 << 20;
     Duration handshake_limit = 10s;
     Duration heartbeat{};      ///< how often to show that we live; zero for never

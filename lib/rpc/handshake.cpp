@@ -11,8 +11,11 @@ constexpr std::string_view kTokenAdvice = "give every node the same --token-file
 
 }  // namespace
 
-Handshake::Handshake(Side side, std::string token)
-    : side_(side), token_(std::move(token)), ours_(kMagic) {
+Handshake::Handshake(Side side, std::string token, bool always_encrypt)
+    : side_(side),
+      token_(std::move(token)),
+      encrypts_(always_encrypt || !token_.empty()),
+      ours_(kMagic) {
   ours_ += static_cast<char>(kProtocolVersion);
   ours_ += static_cast<char>(!token_.empty());
 }
@@ -24,10 +27,10 @@ std::string Handshake::take_output() {
 void Handshake::feed(std::string_view& bytes) {
   if (theirs_.size() < kGreetingSize) read_greeting(bytes);
   if (state_ != State::kGoing || theirs_.size() < kGreetingSize) return;
-  if (token_.empty()) {
-    state_ = State::kDone;
+  if (encrypts_) {
+    start_tls(std::exchange(bytes, {}));
   } else {
-    prove_token(std::exchange(bytes, {}));
+    state_ = State::kDone;
   }
 }
 
@@ -54,10 +57,11 @@ void Handshake::read_greeting(std::string_view& bytes) {
   }
 }
 
-void Handshake::prove_token(std::string_view bytes) {
+void Handshake::start_tls(std::string_view bytes) {
   try {
     if (!tls_) {
-      // Nothing else vouches for the version in the greeting.
+      // Nothing else vouches for the version in the greeting. Without a token this is no secret,
+      // and the session's keys rest on its ECDHE exchange alone.
       const std::string secret = sformat("launch protocol {}: {}", kProtocolVersion, token_);
       tls_ = std::make_shared<net::TlsSession>(side_, secret);
     }

@@ -54,6 +54,18 @@ TEST_CASE("a handshake tells both sides how their tokens differ, and never sends
   CHECK(problems(long_token + "a", long_token + "b").first.starts_with("its token differs"));
 }
 
+TEST_CASE("without a token, two sides that ask for it still agree on a session") {
+  Handshake caller(Side::kCaller, "", true);
+  Handshake listener(Side::kListener, "", true);
+  const std::string recorded = shake(caller, listener);
+  CHECK((listener.state() == State::kDone && listener.session() && caller.session()));
+  // The session's keys are its own, though everybody knows what went into them but for ECDHE.
+  Handshake second(Side::kListener, "", true);
+  std::string_view bytes = recorded;
+  second.feed(bytes);
+  CHECK(second.state() == State::kForeign);
+}
+
 TEST_CASE("a recorded handshake does not open a second connection") {
   Handshake caller(Side::kCaller, "secret");
   Handshake listener(Side::kListener, "secret");
