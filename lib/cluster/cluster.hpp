@@ -6,7 +6,8 @@
 // which exchange the messages of protocol/. multi_node.cpp joins the Member to sockets, the clock
 // and the agent, and coordinator/server.hpp does the same for the Coordinator. An Election finds
 // out which launcher coordinates: by an endpoint or a file (election/), or through etcd (etcd/).
-// settings.hpp reads the options for all of these.
+// settings.hpp reads the options for all of these. host_check.hpp keeps a scheduler's job to its
+// hosts, and user_check.hpp keeps the store of one machine to its user.
 
 #pragma once
 
@@ -80,8 +81,12 @@ class Cluster {
   virtual void ask_others(const std::string& question, Duration limit,
                           std::function<void(std::vector<Answer>)> done) = 0;
 
-  /// The secret by which launchers know each other; empty if there is none.
+  /// The user's token, which decides who may join; empty if there is none.
   virtual std::string token() const { return ""; }
+
+  /// The secret that the launchers of the present world share: the token if there is one. It is
+  /// valid from `on_world` on, and may change between worlds. A job of one node has none.
+  virtual std::string key() const { return ""; }
 
   /// Before `leave`: tells the others why this launcher goes without a verdict.
   virtual void excuse(const supervise::Interruption& /*why*/) {}

@@ -75,7 +75,9 @@ void Member::connected(const std::string& address, const std::string& reached) {
 void Member::receive(const ToMember& message) {
   if (std::holds_alternative<Welcome>(message)) welcomed_ = true;
   heard_of_end_ |= std::holds_alternative<Trouble>(message);
-  if (active()) std::visit([this](const auto& said) { on(said); }, message);
+  // The coordinator may have to say that the stop ends this node alone.
+  if (active() || (own_stop_ && std::holds_alternative<Notice>(message)))
+    std::visit([this](const auto& said) { on(said); }, message);
 }
 
 void Member::on(const Welcome& welcome) {
@@ -102,6 +104,7 @@ void Member::on(const World& world) {
   world_ = world;
   clock_lead_ = effects_.wall_time() - world.sent_at;
   hello_.ticket = world.ticket;
+  hello_.key = world.key;
   orphaned_.reset();
   unjudged_.reset();
   effects_.start(world);

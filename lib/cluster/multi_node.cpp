@@ -9,10 +9,11 @@
 #include "cluster/coordinator/server.hpp"
 #include "cluster/election/election.hpp"
 #include "cluster/event_queue.hpp"
+#include "cluster/host_check.hpp"
 #include "cluster/member.hpp"
+#include "cluster/protocol/key.hpp"
 #include "cluster/shared_port.hpp"
 #include "cluster/world.hpp"
-#include "net/openssl.hpp"
 #include "os/self.hpp"
 #include "payload/transfer.hpp"
 #include "rpc/wire.hpp"
@@ -43,13 +44,7 @@ class MultiNode final : public Cluster, private Member::Effects {
         settings_(std::move(settings)),
         token_(std::move(token)),
         events_(std::move(events)),
-        hello_{.id = os::random_uuid(),
-               .host = os::host_name(),
-               .terms = terms_of(settings_),
-               .node_rank = settings_.node_rank,
-               .rank_count = context.rank_count,
-               .role = context.spec.role,
-               .searching = settings_.port_choices > 1},
+        hello_(introduce()),
         member_(settings_, hello_, *this),
         fetcher_(context.loop, pool_, context.payloads, fetch_limits(settings_)),
         service_(context.loop, pool_),
@@ -63,10 +58,7 @@ class MultiNode final : public Cluster, private Member::Effects {
                             [request](auto body) { request.reply(std::move(body)); });
       });
     });
-    if (!token_.empty()) {
-      net::load_openssl();
-      payload_source_.emplace(context.loop, pool_, service_);
-    }
+    if (has_users_token()) payload_source_.emplace(context.loop, pool_, service_);
     if (settings_.uses_etcd()) {
       election_ = elect_through_etcd(context.loop, settings_, election_events());
     } else if (settings_.meeting_file) {
@@ -100,7 +92,11 @@ class MultiNode final : public Cluster, private Member::Effects {
                          limit + kRelayAllowance, answer);
   }
 
-  std::string token() const override { return token_; }
+  std::string token() const override { return has_users_token() ? token_ : ""; }
+
+  std::string key() const override {
+    return token_.empty() && member_.world() ? member_.world()->key : token_;
+  }
 
   void tell(const supervise::Interruption& why) override {
     member_.tell({why.exit_code, why.message, why.cause});
@@ -130,6 +126,24 @@ class MultiNode final : public Cluster, private Member::Effects {
     kDraining,        ///< this node coordinates, and its members are hearing that the job has ended
     kResigning,       ///< it frees what it holds in the election
   };
+
+  bool has_users_token() const { return !token_.empty() && !is_job_key(token_); }
+
+  Hello introduce() {
+    Hello hello{.id = os::random_uuid(),
+                .host = os::host_name(),
+                .terms = terms_of(settings_),
+                .node_rank = settings_.node_rank,
+                .rank_count = context_.rank_count,
+                .role = context_.spec.role,
+                .searching = settings_.port_choices > 1,
+                .signature = settings_.signature,
+                .scheduled_as = os::host_name()};
+    if (settings_.scheduled_hosts.empty()) return hello;
+    hello.scheduled_as = settings_.scheduled_hosts.front();
+    hello.call_back_port = call_back_.emplace(context_.loop, hello.id).number();
+    return hello;
+  }
 
   // Member::Effects
 
@@ -191,13 +205,13 @@ class MultiNode final : public Cluster, private Member::Effects {
   void get_ready(const Prepare& request) {
     Prepared outcome{.serial = request.serial};
     if (request.serves_store) open_store(outcome);
-    if (token_.empty() && !request.fetch.empty() && !std::exchange(warned_of_payloads_, true)) {
+    if (!has_users_token() && !request.fetch.empty() && !std::exchange(warned_of_payloads_, true)) {
       log::warn(
           "the first node has payload {} and this one has not: without a token, no payload "
           "crosses the network",
           request.fetch.front().name);
     }
-    if (token_.empty() || !outcome.problem.empty()) return member_.prepared(outcome);
+    if (!has_users_token() || !outcome.problem.empty()) return member_.prepared(outcome);
     payload::Fetcher::Wanted wanted;
     for (const auto& [name, size] : request.fetch) wanted[name] = size;
     fetcher_.fetch(uplink_->peer(), wanted, [this, outcome](const auto& problem) mutable {
@@ -285,7 +299,8 @@ class MultiNode final : public Cluster, private Member::Effects {
     if (const auto problem = too_few_descriptors(settings_.min_nodes, "node")) {
       return member_.fail(launcher_error("{}", *problem));
     }
-    if (record.job.empty()) record.job = os::random_uuid();
+    if (record.job.empty())
+      record = {.job = os::random_uuid(), .signature = settings_.signature.text()};
     log::debug("coordinating, on port {}", port_->number());
     server_.emplace(context_.loop, pool_, settings_, token_, hello_, std::move(record),
                     [this](const Record& state, os::Callback done) {
@@ -300,6 +315,7 @@ class MultiNode final : public Cluster, private Member::Effects {
     const auto far = net::Address::far_end(socket.get());
     connect(std::move(socket), far ? far->endpoint().host : "",
             {.token = token_,
+             .always_encrypt = true,
              .handshake_limit = std::min(settings_.connect_timeout, settings_.fence_limit()),
              .heartbeat = settings_.heartbeat(),
              .silence_limit = settings_.fence_limit()});
@@ -321,6 +337,7 @@ class MultiNode final : public Cluster, private Member::Effects {
       uplink_->close();
       return lose_uplink({rpc::Closure::Kind::kGarbage, error.what()});
     }
+    if (member_.welcomed()) call_back_.reset();
     await_tick();
   }
 
@@ -389,14 +406,15 @@ class MultiNode final : public Cluster, private Member::Effects {
 
   const Context context_;
   const Settings settings_;
-  const std::string token_;
+  const std::string token_;  ///< the user's, or for a role the key of its job
   const Events events_;
+  std::optional<CallBackPort> call_back_;  ///< until this node has been welcomed
   const Hello hello_;
   rpc::Pool pool_{kPoolThreads};
   Member member_;
   payload::Fetcher fetcher_;
   rpc::Service service_;
-  std::optional<payload::Source> payload_source_;  ///< only with a token
+  std::optional<payload::Source> payload_source_;  ///< only with the user's token
   std::unique_ptr<Election> election_;
   std::optional<CoordinatorServer> server_;
   std::optional<SharedPort> port_;

@@ -6,6 +6,7 @@
 #include "cluster/settings.hpp"
 #include "cluster/single_node.hpp"
 #include "cluster/world.hpp"
+#include "net/openssl.hpp"
 
 namespace launch::cluster {
 namespace {
@@ -32,7 +33,12 @@ std::unique_ptr<Cluster> open_cluster(const Context& context, Cluster::Events ev
     return open_single_node(context, std::move(events));
   }
   std::string token = read_token(context.spec.rendezvous, context.env);
-  return open_multi_node(context, read_and_warn(context.spec), std::move(token), std::move(events));
+  Settings settings = read_and_warn(context.spec);
+  net::load_openssl();
+  settings.signature = read_signature(context.spec, context.env);
+  settings.authenticated = !token.empty();
+  if (token.empty()) settings.scheduled_hosts = context.spec.rendezvous.scheduled_hosts;
+  return open_multi_node(context, std::move(settings), std::move(token), std::move(events));
 }
 
 void excuse_absence(const job::JobSpec& spec, const Environment& env, const Error& why) try {

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/cluster.hpp"
+#include "cluster/protocol/key.hpp"
 #include "os/files.hpp"
 
 namespace launch::cluster {
@@ -100,10 +101,17 @@ class Conf {
   std::string last_;
 };
 
+std::string without_password(std::string_view endpoint) {
+  const auto at = endpoint.rfind('@');
+  return at == std::string_view::npos ? std::string(endpoint)
+                                      : sformat("...{}", endpoint.substr(at));
+}
+
 net::Endpoint endpoint_of(std::string_view option, std::string_view text, int default_port) {
   const auto endpoint = net::parse_endpoint(text, default_port);
   if (!endpoint)
-    throw usage_error("{} '{}': expected HOST, HOST:PORT or [IPV6]:PORT", option, text);
+    throw usage_error("{} '{}': expected HOST, HOST:PORT or [IPV6]:PORT", option,
+                      without_password(text));
   return *endpoint;
 }
 
@@ -177,8 +185,8 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
     for (const std::string scheme : {"http", "https"}) {
       if (!text.starts_with(scheme + "://")) continue;
       if (protocol.value_or(scheme) != scheme) {
-        throw usage_error("--rdzv-endpoint {} does not use {}, as the other settings do", text,
-                          *protocol);
+        throw usage_error("--rdzv-endpoint {} does not use {}, as the other settings do",
+                          without_password(text), *protocol);
       }
       protocol = scheme;
       text.remove_prefix(scheme.size() + 3);
@@ -201,7 +209,8 @@ void read_etcd(Settings& settings, const job::RendezvousSpec& spec, Conf& conf) 
   settings.store_port = spec.master_port.value_or(0);
   if (!spec.run_id) {
     settings.warnings.emplace_back(
-        "all launchers that use this etcd without --rdzv-id form one job; give this job its own");
+        "without --rdzv-id, launchers that run this command on this etcd are taken for one job; "
+        "give this job its own");
   }
   if (spec.master_addr) {
     settings.warnings.emplace_back("--master-addr has no effect with etcd; see --local-addr");
@@ -221,6 +230,14 @@ void read_meeting_file(Settings& settings, const job::RendezvousSpec& spec, Conf
   // Without one, torchrun takes a temporary file, which no other node can know.
   settings.meeting_file = spec.endpoint;
   settings.endpoints = {{"127.0.0.1", 0}};
+}
+
+std::string command_of(const job::JobSpec& spec) {
+  std::vector<std::string> words{spec.program.name};
+  words.insert(words.end(), spec.program.args.begin(), spec.program.args.end());
+  for (const auto& [name, value] : spec.env) words.push_back(sformat("{}={}", name, value));
+  for (const auto& role : spec.roles) words.push_back(command_of(role));
+  return quote_words(words);
 }
 
 }  // namespace
@@ -267,6 +284,15 @@ Settings read_settings(const job::JobSpec& job) {
   }
   conf.ignore_the_rest();
   return settings;
+}
+
+Signature read_signature(const job::JobSpec& spec, const Environment& env) {
+  if (spec.rendezvous.run_id) return {};
+  Signature signature{fingerprint(sformat("{} {}", os::absolute_path("."), command_of(spec)))};
+  for (const char* name : {"FLUX_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    if (signature.batch_job.empty()) signature.batch_job = lookup(env, name).value_or("");
+  }
+  return signature;
 }
 
 std::string read_token(const job::RendezvousSpec& spec, const Environment& env) {

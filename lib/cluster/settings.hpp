@@ -17,6 +17,14 @@ namespace launch::cluster {
 constexpr Duration kReportEvery = 5s;
 constexpr Duration kRepeatReportEvery = 60s;
 
+/// What tells one job from another, where --rdzv-id does not. Otherwise it is empty.
+struct Signature {
+  std::string command;    ///< a fingerprint of the folder, the program and what it is given
+  std::string batch_job;  ///< the scheduler's id, if there is one
+
+  std::string text() const { return command + batch_job; }
+};
+
 /// The rendezvous options, checked and with their defaults filled in.
 struct Settings {
   job::Backend backend = job::Backend::kStatic;  ///< never kEtcdV2, which is the same as kEtcd
@@ -25,6 +33,11 @@ struct Settings {
   int max_nodes = 1;
   job::RestartPolicy restarts;
   job::StoreHost store = job::StoreHost::kLauncher;
+
+  Signature signature;
+  bool authenticated = false;  ///< only holders of a token can connect
+  /// If there are any, no other host may join. This node's own is first.
+  std::vector<std::string> scheduled_hosts;
 
   std::vector<net::Endpoint> endpoints;     ///< several only for etcd
   std::optional<std::string> meeting_file;  ///< under store_type=file, in their place
@@ -63,6 +76,9 @@ struct Settings {
 
 /// Throws Error.
 Settings read_settings(const job::JobSpec& spec);
+
+/// Throws Error.
+Signature read_signature(const job::JobSpec& spec, const Environment& env);
 
 /// From --token-file or LAUNCH_TOKEN; empty if there is none. Throws Error.
 std::string read_token(const job::RendezvousSpec& spec, const Environment& env);

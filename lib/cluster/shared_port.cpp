@@ -15,8 +15,12 @@ SharedPort::SharedPort(os::Loop& loop, os::Fd listener, const Settings& settings
       store_(store),
       bound_to_(net::Address::near_end(listener.get())->endpoint().host),
       splitter_(loop, std::move(listener), std::move(on_launcher), [this](os::Fd socket) {
-        if (settings_.store == job::StoreHost::kLauncher) store_.adopt(std::move(socket));
-      }) {}
+        if (settings_.store != job::StoreHost::kLauncher) return;
+        if (!user_check_ || user_check_->admits(socket.get())) store_.adopt(std::move(socket));
+      }) {
+  const auto address = net::Address::numeric({bound_to_, 0});
+  if (address && address->is_loopback()) user_check_.emplace();
+}
 
 int SharedPort::open_store() {
   if (settings_.store == job::StoreHost::kLauncher) {

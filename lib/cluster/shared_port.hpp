@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "cluster/settings.hpp"
+#include "cluster/user_check.hpp"
 #include "rpc/protocol_splitter.hpp"
 #include "store/server.hpp"
 
@@ -25,6 +26,7 @@ class SharedPort {
   const Settings& settings_;
   store::Server& store_;
   std::string bound_to_;
+  std::optional<UserCheck> user_check_;  ///< on loopback, where the job is on one machine
   rpc::ProtocolSplitter splitter_;
 };
 

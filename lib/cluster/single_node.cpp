@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "cluster/settings.hpp"
+#include "cluster/user_check.hpp"
 #include "net/dialer.hpp"
 #include "os/net.hpp"
 #include "os/self.hpp"
@@ -145,8 +146,9 @@ class SingleNode final : public Cluster {
 
  private:
   void serve_on(os::Fd listener) {
-    acceptors_.emplace_back(context_.loop, std::move(listener),
-                            [this](os::Fd socket) { context_.store.adopt(std::move(socket)); });
+    acceptors_.emplace_back(context_.loop, std::move(listener), [this](os::Fd socket) {
+      if (user_check_.admits(socket.get())) context_.store.adopt(std::move(socket));
+    });
   }
 
   // A script may dial the command line's own host and port, where torchrun's store would answer.
@@ -187,6 +189,7 @@ class SingleNode final : public Cluster {
   job::Membership membership_;
   int wanted_port_;
   supervise::Ledger ledger_;
+  UserCheck user_check_;
   std::list<os::Acceptor> acceptors_;
   bool left_ = false;
 };

@@ -20,7 +20,8 @@ job::Membership membership_in(const World& world, const Settings& settings,
           .role_size = world.role_size,
           .run_id = settings.run_id,
           .master_addr = world.master_addr,
-          .master_port = world.master_port};
+          .master_port = world.master_port,
+          .newcomers = world.newcomers};
 }
 
 World foresee_world(const Settings& settings, int rank_count) {

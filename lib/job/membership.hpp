@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace launch::job {
 
@@ -19,6 +20,9 @@ struct Membership {
   std::string run_id;
   std::string master_addr;
   int master_port = 0;
+  /// For the first launcher alone: the launchers that were in no earlier world of this job. Empty
+  /// if all of them are new, and with a token, whose holders are all trusted alike.
+  std::vector<int> newcomers;
 };
 
 }  // namespace launch::job

@@ -141,7 +141,8 @@ class Conductor final : public agent::Overseer {
   void open_stage(const std::vector<Place>& places) {
     opened_ = true;
     Layout layout{spec(), env(), parts_, places, world_.run_id, world_.launcher};
-    if (cluster_ && !cluster_->token().empty()) layout.env["LAUNCH_TOKEN"] = cluster_->token();
+    // Only the nodes that have met here may join a role.
+    if (cluster_) layout.env["LAUNCH_TOKEN"] = cluster_->key();
     try {
       stage_.open(layout, divide(machine_, spec(), env(), parts_, world_.launcher));
     } catch (const Error& error) {

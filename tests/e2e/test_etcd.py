@@ -220,7 +220,7 @@ def test_a_stop_of_a_coordinator_that_is_alone_is_recorded(cluster, nodes):
     assert json.loads(cluster.key("record"))["exit_code"] == 143
 
 
-def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
+def test_no_rank_starts_without_a_payload_that_was_lost_with_its_holders(cluster, nodes):
     (nodes.folder / "data").write_text("carried")
     options = {"env": {"LAUNCH_TOKEN": "token"}, "nnodes": "1:2"}
     options["conf"] = f"{QUICK_HEARTBEAT},last_call_timeout=0"
@@ -232,6 +232,62 @@ def test_a_spare_says_that_a_payload_was_lost_with_its_holders(cluster, nodes):
     multinode.signal_node(second, signal.SIGSTOP)
     kill_node(first)
     kill_node(second)
-    nodes.world(spare)
-    nodes.finish(spare)
-    assert "payload DATA was lost with the nodes that held it" in spare.err
+    spare.wait_for("waiting for a node that has payload DATA")
+    assert not ranks(spare)
+    holder = cluster.start(0, "--payload=data=data", **options)
+    assert all("LAUNCH_PAYLOAD_DATA" in rank for rank in nodes.world(spare, holder))
+    nodes.finish(spare, holder)
+
+
+def test_a_survivor_takes_over_rather_than_a_spare_and_etcd_holds_no_secret(cluster, nodes):
+    options = {"nnodes": 2, "conf": "keep_alive_interval=1h"}
+    first = cluster.start(0, "--max-restarts", 1, **options)
+    wait_until(lambda: cluster.key("coordinator"), "a coordinator")
+    survivor = cluster.start(1, "--max-restarts", 1, **options)
+    nodes.world(first, survivor)
+    fingerprint = json.loads(cluster.key("record"))["key_fingerprint"]
+    spare = cluster.start(2, "--max-restarts", 1, **options).wait_for("waiting as a spare")
+    multinode.signal_node(survivor, signal.SIGSTOP)
+    kill_node(first)
+    spare.wait_for("of the last attempt to come back")
+    assert not cluster.key("coordinator")
+    multinode.signal_node(survivor, signal.SIGCONT)
+    assert column(nodes.world(survivor, spare), "RANK") == "0 1"
+    assert cluster.key("coordinator").startswith(cluster.hosts[1].address)
+    record = cluster.key("record")
+    assert json.loads(record)["key_fingerprint"] == fingerprint and "job-key" not in record
+    nodes.finish(survivor, spare)
+
+
+def test_two_jobs_without_an_id_never_become_one(cluster, nodes):
+    def start(index, *arguments, **options):
+        where = ["--rdzv-backend", "etcd", "--rdzv-endpoint", cluster.endpoints]
+        conf = f"{QUICK_HEARTBEAT},etcd_prefix=/{cluster.run_id},last_call_timeout=0"
+        terms = ["--nnodes", "1:2", "--max-restarts", 1, "--rdzv-conf", conf]
+        options.setdefault("env", {"PBS_JOBID": "1"})
+        program = [nodes.program, *arguments]
+        return nodes.start(*where, *terms, on=cluster.hosts[index], program=program, **options)
+
+    def refusal(job):
+        assert not job.wait(125).out and "give each job its own --rdzv-id" in job.err
+        return job.err
+
+    first = start(0)
+    nodes.world(first)
+    assert "another command or folder" in refusal(start(1, "--lr=2"))
+    assert "another command or folder" in refusal(start(1, cwd=nodes.launch.temp))
+    assert "the scheduler's job 2" in refusal(start(1, env={"PBS_JOBID": "2"}))
+    second = start(1)
+    nodes.world(first, second)
+    assert "has its 2 nodes" in refusal(start(2))
+
+    # Nor does the next job inherit the counts of one that was killed.
+    nodes.end_rank(0, 1)
+    assert column(nodes.world(first, second), "TORCHELASTIC_RESTART_COUNT") == "1 1"
+    multinode.signal_node(second, signal.SIGSTOP)
+    kill_node(first)
+    kill_node(second)
+    wait_until(lambda: cluster.etcd.ctl("get", "--prefix", f"/{cluster.run_id}")["count"] == 1)
+    other = start(2, "--lr=2")
+    assert column(nodes.world(other), "TORCHELASTIC_RESTART_COUNT") == "0"
+    nodes.finish(other)

@@ -211,12 +211,12 @@ def test_a_certificate_does_not_stand_in_for_the_token(nodes):
         job.wait(125)
 
 
-@pytest.mark.parametrize("env", [{}, TOKEN])
-def test_openssl_is_loaded_only_for_a_token(nodes, env):
+@pytest.mark.parametrize("count", [1, 2])
+def test_openssl_is_loaded_only_for_several_nodes(nodes, count):
     program = ["--no-python", "sh", "-c", "cat /proc/$PPID/maps"]
-    jobs = [nodes.static(i, 2, program=program, env=env) for i in range(2)]
+    jobs = [nodes.static(i, count, program=program) for i in range(count)]
     for job in jobs:
-        assert bool(re.search("libssl|launch-openssl", job.wait(0).out)) == bool(env)
+        assert bool(re.search("libssl|launch-openssl", job.wait(0).out)) == (count > 1)
 
 
 @pytest.mark.parametrize("env", [{}, TOKEN])
@@ -328,6 +328,18 @@ def test_without_a_token_no_payload_crosses(nodes):
     assert first.wait(0).out.startswith("DATA") and not second.out
     assert "without a token, no payload crosses" in second.err
     assert len(relay.seen) < 10_000
+
+
+def test_without_a_token_launchers_talk_encrypted(nodes):
+    first = nodes.static(0, 2)
+    relay = Relay(nodes.port)
+    nodes.port = relay.port
+    second = nodes.static(1, 2)
+    nodes.world(first, second)
+    nodes.end_rank(1, 3)
+    assert "last words of rank 1" in first.wait(3).err
+    second.wait(3)
+    assert relay.seen and b"last words" not in relay.seen and b"job-key" not in relay.seen
 
 
 def test_the_token_appears_nowhere(nodes):

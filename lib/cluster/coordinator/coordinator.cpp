@@ -3,6 +3,7 @@
 #include "cluster/coordinator/coordinator.hpp"
 
 #include "base/error.hpp"
+#include "cluster/protocol/key.hpp"
 #include "rpc/wire.hpp"
 
 namespace launch::cluster {
@@ -56,6 +57,14 @@ bool Coordinator::expects_latecomers() const {
   return !has_run_ && settings_.replace_timeout == 0s && arrivals_ < settings_.max_nodes;
 }
 
+bool Coordinator::trusts(Link link) {
+  const Node* node = roster_.find(link);
+  if (node == nullptr) return false;
+  // Until the first world, the scheduler vouches for its hosts: no others will come in their place.
+  const bool vouched_for = !has_run_ && !settings_.scheduled_hosts.empty();
+  return settings_.authenticated || node->has_key || vouched_for || link == roster_.own();
+}
+
 void Coordinator::greet(Link link, Hello hello) {
   // It may be a script's next launcher, which must not take this job's outcome for its own. It
   // calls again, and finds its own coordinator once we are gone.
@@ -64,6 +73,13 @@ void Coordinator::greet(Link link, Hello hello) {
     // It gave up on a connection that we had not missed yet.
     part(*earlier, exit_status::kLauncher, "was lost: its connection broke");
     effects_.hang_up(*earlier);
+  }
+  const bool has_key = !hello.key.empty() && fingerprint(hello.key) == record_.key_fingerprint;
+  if (has_key) key_ = hello.key;
+  if (!has_key && !settings_.authenticated) {
+    // Anybody could say that it was in the last world.
+    hello.ticket.reset();
+    hello.running = false;
   }
   if (const auto objection = roster_.objection(hello)) {
     constexpr int kRefusalsShown = 5;
@@ -75,6 +91,7 @@ void Coordinator::greet(Link link, Hello hello) {
   ++arrivals_;
   if (phase_ == Phase::kEnded) return dismiss(link, *last_word_);
   Node& node = roster_.add(link, std::move(hello));
+  node.has_key = has_key;
   const auto ticket = node.hello.ticket;
   if (ticket && phase_ == Phase::kGathering &&
       (absent_.erase(*ticket) > 0 || (seats_.empty() && ticket == record_.coordinator_ticket))) {
@@ -137,8 +154,32 @@ void Coordinator::end(const Dismissal& dismissal) {
 }
 
 void Coordinator::end(const supervise::Verdict& verdict) {
-  end(Dismissal{verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""});
+  end(Dismissal{verdict.exit_code, ending_of(verdict).message});
   last_word_ = Judged{rpc::pack(verdict)};
+}
+
+// Once ranks have run, a reason may quote them.
+std::string Coordinator::public_reason(int exit_code, const std::string& why) const {
+  if (!has_run_) return why;
+  return sformat("the job's status is {}; its first node says why", exit_code);
+}
+
+Record::Ending Coordinator::ending_of(const supervise::Verdict& verdict) const {
+  const auto& cause = verdict.root_cause;
+  return {verdict.exit_code, cause ? public_reason(verdict.exit_code, cause->headline) : ""};
+}
+
+ToMember Coordinator::last_word_for(Link link) {
+  const auto* judged = std::get_if<Judged>(&*last_word_);
+  if (judged == nullptr || trusts(link)) return *last_word_;
+  const auto whole = rpc::unpack<supervise::Verdict>(judged->verdict);
+  supervise::Verdict bare{
+      .attempt = whole.attempt, .exit_code = whole.exit_code, .ledger = whole.ledger};
+  if (whole.root_cause) {
+    const std::string why = ending_of(whole).message;
+    bare.root_cause = {.reason = whole.root_cause->reason, .message = why, .headline = why};
+  }
+  return Judged{rpc::pack(bare)};
 }
 
 void Coordinator::tell_own(std::string text) {

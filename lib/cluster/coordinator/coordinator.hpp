@@ -28,6 +28,7 @@ class Coordinator {
     virtual void save(const Record& record, int serial) = 0;
     /// To set what happens here beside what ranks did.
     virtual double wall_time() const = 0;
+    virtual std::string make_key() = 0;
   };
 
   struct Seat {
@@ -48,6 +49,9 @@ class Coordinator {
   TimePoint next_tick() const { return next_tick_; }
 
   bool knows(Link link) { return roster_.find(link) != nullptr; }
+  /// Whether this launcher may stop the job, put questions and hear what ranks said. Without a
+  /// token, one that has merely connected may not.
+  bool trusts(Link link);
   bool ended() const { return record_.ending.has_value(); }
   /// Whether the record has yet to reach etcd.
   bool saving() const { return saving_; }
@@ -81,13 +85,14 @@ class Coordinator {
   void begin_gathering(Duration delay);
   void gather();
   bool settle_last_attempt(bool settled);
-  void check_payloads(const std::vector<Link>& line);
+  std::optional<std::string> lost_payload() const;
   bool may_open(bool out_of_time);
   bool may_wait_for_replacement() const;
   std::string holdup() const;
   void report_holdup();
   void tell_if_spare(Link link, Node& node);
   void open();
+  std::vector<int> newcomers();
   void start_world();
 
   // running.cpp
@@ -116,12 +121,17 @@ class Coordinator {
   void save();
   void end(const Dismissal& dismissal);
   void end(const supervise::Verdict& verdict);
+  /// What those whom the job does not trust, and etcd, may know of its end.
+  std::string public_reason(int exit_code, const std::string& why) const;
+  Record::Ending ending_of(const supervise::Verdict& verdict) const;
+  ToMember last_word_for(Link link);
   void tell_own(std::string text);
 
   const Settings& settings_;
   Effects& effects_;
   Roster roster_;
   Record record_;
+  std::string key_;  ///< a survivor's, or else made for the next world; none with a token
   Phase phase_ = Phase::kGathering;
   TimePoint now_;
   TimePoint next_tick_;

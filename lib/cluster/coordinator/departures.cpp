@@ -25,6 +25,7 @@ bool may_be_replaced(const Interruption& why) {
 }  // namespace
 
 Coordinator::Reach Coordinator::reach_of(Link link, const Interruption& why) {
+  if (!trusts(link)) return Reach::kNode;
   if (why.cause == Cause::kStopRequest) return Reach::kJob;
   // A spare's own time may be up long before the job's.
   if (why.cause == Cause::kTimeout) return roster_.find(link)->ticket ? Reach::kJob : Reach::kNode;
@@ -63,8 +64,10 @@ void Coordinator::foretell_end(Link link, const std::vector<Interruption>& stops
   const auto why = std::find_if(stops.begin(), stops.end(), [&](const Interruption& one) {
     return reach_of(link, one) == Reach::kJob;
   });
-  for (const auto& node : roster_.nodes())
-    effects_.send(node.first, Trouble{why->exit_code, why->message, why->cause});
+  const std::string in_public = public_reason(why->exit_code, why->message);
+  for (const auto& [other, node] : roster_.nodes())
+    effects_.send(other,
+                  Trouble{why->exit_code, trusts(other) ? why->message : in_public, why->cause});
 }
 
 void Coordinator::on(Link link, const Finished& finished) {
@@ -84,6 +87,10 @@ void Coordinator::on(Link link, const Trouble& trouble) {
 
 void Coordinator::on(Link link, const Leave& leave) {
   const Interruption why = interruption_of(link, leave.trouble);
+  if (why.cause == Cause::kStopRequest && !trusts(link)) {
+    effects_.send(link, Notice{"this node has had no seat in the job, so it stops alone; to stop "
+                               "the job, run launch ctl stop on a node that has"});
+  }
   if (!may_be_replaced(why) && reach_of(link, why) == Reach::kJob) on(link, leave.trouble);
   part(link, why.exit_code, why.message.empty() ? "left" : sformat("left: {}", why.message));
   effects_.hang_up(link);
@@ -114,8 +121,8 @@ void Coordinator::part(Link link, int exit_code, const std::string& what) {
   const bool was_host = is_host(link);
   const bool was_awaited = awaited_.erase(link) > 0;
   const bool had_enough = roster_.size() >= settings_.min_nodes;
+  if (trusts(link)) ++departures_;
   roster_.remove(link);
-  ++departures_;
   if (last_word_) return;
   if (was_host)
     return end(Dismissal{exit_code, loss.why + "; it hosted the rendezvous, so the job ends"});

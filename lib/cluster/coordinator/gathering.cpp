@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/coordinator/coordinator.hpp"
+#include "cluster/protocol/key.hpp"
 #include "supervise/judge.hpp"
 
 namespace launch::cluster {
@@ -84,7 +85,7 @@ void Coordinator::gather() {
   }
   const Duration limit = has_run_ && too_few ? settings_.replace_timeout : settings_.join_timeout;
   const bool out_of_time = reached(gathering_since_ + limit) && settled;
-  if (may_open(out_of_time)) return open();
+  if (may_open(out_of_time) && !lost_payload()) return open();
   if (out_of_time) {
     return end(Dismissal{exit_status::kLauncher,
                          sformat("gave up after {}: {}", format_duration(limit), holdup())});
@@ -148,6 +149,12 @@ std::string Coordinator::holdup() const {
                    awaited_.size() > 1 ? sformat(" and {} more", awaited_.size() - 1) : "");
   }
   if (roster_.ready_count() < settings_.min_nodes) return roster_.shortfall();
+  if (const auto name = lost_payload()) {
+    return sformat(
+        "waiting for a node that has payload {}, which was lost with those that held it; "
+        "give --payload on every node",
+        *name);
+  }
   if (!last_call_) return "waiting for the hosting node to get ready";
   return sformat("{} of up to {} nodes; waiting {} for more (last_call_timeout)",
                  roster_.ready_count(), settings_.max_nodes,
@@ -170,21 +177,15 @@ void Coordinator::report_holdup() {
   last_report_ = text;
 }
 
-// The record keeps their names, since a spare has never heard of them.
-void Coordinator::check_payloads(const std::vector<Link>& line) {
-  std::set<std::string> offered;
-  for (const auto& payload : roster_.find(line.front())->payloads) offered.insert(payload.name);
-  for (const auto& name : record_.payloads) {
-    if (offered.contains(name)) continue;
-    const Notice notice{sformat(
-        "payload {} was lost with the nodes that held it, so the ranks start without it; give "
-        "--payload on every node",
-        name)};
-    for (const Link link : line) {
-      if (!lacking(*roster_.find(link), {{name}}).empty()) effects_.send(link, notice);
-    }
+// Ranks that start without their input may go wrong in silence. The record keeps the names, since
+// a spare has never heard of them.
+std::optional<std::string> Coordinator::lost_payload() const {
+  if (record_.payloads.empty()) return std::nullopt;
+  std::set<std::string> lost = record_.payloads;
+  for (const Link link : roster_.line_up()) {
+    for (const auto& payload : roster_.nodes().at(link).payloads) lost.erase(payload.name);
   }
-  record_.payloads.merge(offered);
+  return lost.empty() ? std::nullopt : std::optional(*lost.begin());
 }
 
 void Coordinator::open() {
@@ -206,9 +207,13 @@ void Coordinator::open() {
   phase_ = Phase::kOpening;
   awaited_.clear();
   unjudged_.clear();
-  check_payloads(line);
-  save();
   const auto& offered = roster_.find(line.front())->payloads;
+  for (const auto& payload : offered) record_.payloads.insert(payload.name);
+  if (key_.empty() && !settings_.authenticated) {
+    key_ = effects_.make_key();
+    record_.key_fingerprint = fingerprint(key_);
+  }
+  save();
   for (const Link link : line) {
     const Prepare prepare{serial_, link == line.front(), lacking(*roster_.find(link), offered)};
     if (!prepare.serves_store && prepare.fetch.empty()) continue;
@@ -228,6 +233,15 @@ void Coordinator::on(Link link, const Prepared& prepared) {
   awaited_.erase(link);
 }
 
+std::vector<int> Coordinator::newcomers() {
+  std::vector<int> found;
+  for (const World& world : worlds_) {
+    if (!roster_.find(seats_[world.launcher].link)->has_key) found.push_back(world.launcher);
+  }
+  if (found.size() == worlds_.size()) found.clear();
+  return found;
+}
+
 void Coordinator::start_world() {
   phase_ = Phase::kRunning;
   has_run_ = true;
@@ -235,12 +249,15 @@ void Coordinator::start_world() {
   results_.clear();
   grow_at_.reset();
   stop_at_.reset();
+  worlds_.front().newcomers = newcomers();
   for (World& world : worlds_) {
     const Link link = seats_[world.launcher].link;
     world.attempt = attempt_;
     world.ledger = record_.ledger;
     world.master_port = store_port_;
     world.sent_at = effects_.wall_time();
+    world.key = key_;
+    roster_.find(link)->has_key = !key_.empty();
     roster_.set_ready(link, false);
     awaited_.insert(link);
     effects_.send(link, world);

@@ -59,6 +59,14 @@ std::optional<Dismissal> Roster::objection(const Hello& hello) const {
     if (dismissal.other_job) dismissal.why += "; two jobs need two ports";
     return dismissal;
   }
+  if (hello.outsider) {
+    return refusal(sformat(
+        "{} is not found among the hosts that the scheduler gave to the job; to let it in, give "
+        "every node the same LAUNCH_TOKEN",
+        hello.host));
+  }
+  if (const auto sign = sign_of_another_job(hello))
+    return refusal(sformat("{}; give each job its own --rdzv-id", *sign));
   if (settings_.backend != Backend::kStatic) return std::nullopt;
   const int rank = hello.node_rank.value_or(-1);
   if (rank < 0 || rank >= settings_.max_nodes) return refusal("its node rank is out of range");
@@ -67,6 +75,29 @@ std::optional<Dismissal> Roster::objection(const Hello& hello) const {
   return refusal(sformat(
       "node rank {} is taken by {}; give each node its own --node-rank", rank,
       holder != by_node_rank_.end() ? nodes_.at(holder->second).hello.host : "the hosting node"));
+}
+
+std::optional<std::string> Roster::sign_of_another_job(const Hello& hello) const {
+  const Signature& ours = settings_.signature;
+  const Signature& its = hello.signature;
+  if (ours.command.empty() || hello.ticket || hello.id == own_id_) return std::nullopt;
+  const bool full = size() >= settings_.max_nodes;
+  const auto runs_the_same = [&](const auto& entry) {
+    return entry.second.hello.signature.command == its.command;
+  };
+  const std::string differs =
+      sformat("{} has another command or folder than the job that meets here", hello.host);
+  // An endpoint is one job's own, and its nodes may run different programs. But a spare exits with
+  // the job's status, which would tell a second job that it had run.
+  if (settings_.backend == Backend::kC10d && full && std::ranges::none_of(nodes_, runs_the_same))
+    return differs;
+  if (!settings_.uses_etcd()) return std::nullopt;
+  if (its.command != ours.command) return differs;
+  if (!its.batch_job.empty() && !ours.batch_job.empty() && its.batch_job != ours.batch_job)
+    return sformat("{} is of the scheduler's job {}, and job {} meets here", hello.host,
+                   its.batch_job, ours.batch_job);
+  if (full) return sformat("the job that meets here has its {}", count_of(size(), "node"));
+  return std::nullopt;
 }
 
 Node& Roster::add(Link link, Hello hello) {
@@ -107,7 +138,8 @@ std::vector<Link> Roster::line_up() const {
     const Node& node = nodes_.at(link);
     const bool hosts = !settings_.uses_etcd() && node.hello.id == own_id_;
     const bool is_static = settings_.backend == Backend::kStatic;
-    return std::pair(!hosts, is_static ? *node.hello.node_rank : node.ticket.value_or(INT_MAX));
+    const int last = node.has_key ? INT_MAX - 1 : INT_MAX;
+    return std::pair(!hosts, is_static ? *node.hello.node_rank : node.ticket.value_or(last));
   };
   std::vector<Link> line(ready_.begin(), ready_.end());
   std::sort(line.begin(), line.end(),

@@ -21,6 +21,7 @@ std::vector<Term> terms_of(const Settings& settings);
 struct Node {
   Hello hello;
   std::optional<int> ticket;  ///< it was in the last world
+  bool has_key = false;       ///< it was in some world of a job without a token
   std::vector<PayloadInfo> payloads;
   bool told = false;  ///< it has heard why it waits
   bool was_spare = false;
@@ -40,6 +41,7 @@ class Roster {
   std::optional<Link> link_of(const std::string& id) const;
   std::optional<Link> own() const { return link_of(own_id_); }
   std::map<Link, Node>& nodes() { return nodes_; }
+  const std::map<Link, Node>& nodes() const { return nodes_; }
   int size() const { return static_cast<int>(nodes_.size()); }
 
   void set_ready(Link link, bool ready);
@@ -59,6 +61,9 @@ class Roster {
   std::string shortfall() const;
 
  private:
+  /// Why this node seems to be of another job, though neither has an id.
+  std::optional<std::string> sign_of_another_job(const Hello& hello) const;
+
   const Settings& settings_;
   std::string own_id_;
   std::vector<Term> terms_;

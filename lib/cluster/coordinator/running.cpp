@@ -111,9 +111,7 @@ void Coordinator::judge() {
     }
   }
   record_.ledger = verdict.ledger;
-  if (!verdict.restart) {
-    record_.ending = {verdict.exit_code, verdict.root_cause ? verdict.root_cause->headline : ""};
-  }
+  if (!verdict.restart) record_.ending = ending_of(verdict);
   verdict_ = std::move(verdict);
   phase_ = Phase::kJudging;
   save();
@@ -139,7 +137,7 @@ void Coordinator::announce_verdict() {
   }
   phase_ = Phase::kEnded;
   for (const auto& [link, node] : roster_.nodes()) {
-    if (!informed.contains(link)) effects_.send(link, *last_word_);
+    if (!informed.contains(link)) effects_.send(link, last_word_for(link));
     effects_.hang_up(link);
   }
 }

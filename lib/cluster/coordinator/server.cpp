@@ -26,13 +26,15 @@ CoordinatorServer::CoordinatorServer(os::Loop& loop, rpc::Pool& pool, const Sett
       save_(std::move(save)),
       service_(loop, pool),
       coordinator_(settings, own.id, std::move(record), *this, Clock::now()),
+      host_check_(loop, settings),
       stranger_limit_(os::stranger_limit() + settings.max_nodes),
       tick_timer_(loop),
       stranger_timer_(loop) {
   service_.handle(method::kTell, rpc::kOnLoop, [this](const auto& request) { receive(request); });
   service_.handle(method::kAsk, rpc::kOnLoop, [this](const auto& request) { ask(request); });
-  service_.handle(method::kWhoHosts, rpc::kOnLoop,
-                  [own](const auto& request) { request.reply(rpc::pack(Host{own.host, own.id})); });
+  service_.handle(method::kWhoHosts, rpc::kOnLoop, [own](const auto& request) {
+    request.reply(rpc::pack(Host{own.host, fingerprint(own.id)}));
+  });
   for (const char* name : {payload::kReadMethod, payload::kDigestMethod}) {
     service_.handle(name, rpc::kOnLoop, [this, name](const auto& in) { relay_to_first(name, in); });
   }
@@ -51,12 +53,14 @@ void CoordinatorServer::admit(os::Fd socket) {
   const auto near = net::Address::near_end(socket.get());
   const auto far = net::Address::far_end(socket.get());
   Line& line = open(std::move(socket), {.token = token_,
+                                        .always_encrypt = true,
                                         .max_body = kMaxStrangerMessage,
                                         .handshake_limit = settings_.read_timeout,
                                         .heartbeat = settings_.heartbeat(),
                                         .silence_limit = settings_.heartbeat_limit});
   line.near_address = host_of(near);
   line.far_address = host_of(far);
+  if (!settings_.scheduled_hosts.empty()) line.outsider.reset();
   strangers_.emplace(last_link_, Clock::now());
   drop_old_strangers();
 }
@@ -93,25 +97,64 @@ void CoordinatorServer::close(Link link, const rpc::Closure& closure) {
   follow_up();
 }
 
+void CoordinatorServer::turn_out(Link link, const std::string& why) {
+  lines_.at(link).connection.close();
+  close(link, {rpc::Closure::Kind::kGarbage, why});
+}
+
 void CoordinatorServer::receive(const rpc::Request& request) {
   const Link link = request.peer().tag();
-  Line& line = lines_.at(link);
+  ToCoordinator message;
   try {
-    auto message = rpc::unpack<ToCoordinator>(request.body());
-    if (auto* hello = std::get_if<Hello>(&message)) hello->arrived_at = line.near_address;
+    message = rpc::unpack<ToCoordinator>(request.body());
+  } catch (const Error& error) {
+    return turn_out(link, error.what());
+  }
+  if (lines_.at(link).outsider.has_value()) return deliver(link, std::move(message));
+  hold(link, std::move(message));
+}
+
+void CoordinatorServer::hold(Link link, ToCoordinator message) {
+  constexpr std::size_t kMostHeld = 3;  // Hello, Ready and Leave
+  Line& line = lines_.at(link);
+  const auto* hello = std::get_if<Hello>(&message);
+  if (line.held.size() == kMostHeld || (hello != nullptr) != line.held.empty())
+    return turn_out(link, "it spoke out of turn");
+  if (hello != nullptr) {
+    line.inquiry = host_check_.begin(*hello, line.far_address, [this, link](bool admitted) {
+      lines_.at(link).outsider = !admitted;
+      for (auto& held : std::exchange(lines_.at(link).held, {})) {
+        if (lines_.contains(link)) deliver(link, std::move(held));
+      }
+    });
+  }
+  line.held.push_back(std::move(message));
+}
+
+void CoordinatorServer::deliver(Link link, ToCoordinator message) {
+  Line& line = lines_.at(link);
+  if (auto* hello = std::get_if<Hello>(&message)) {
+    hello->arrived_at = line.near_address;
+    hello->outsider = line.outsider.value();
+  }
+  try {
     coordinator_.receive(link, std::move(message), Clock::now());
   } catch (const Error& error) {
-    line.connection.close();
-    return close(link, {rpc::Closure::Kind::kGarbage, error.what()});
+    return turn_out(link, error.what());
   }
   if (coordinator_.knows(link) && strangers_.erase(link) > 0) {
-    line.connection.set_max_body(kMaxMessage);
+    if (coordinator_.trusts(link)) {
+      line.connection.set_max_body(kMaxMessage);
+    } else if (lines_.size() - strangers_.size() > stranger_limit_) {
+      // Spares must not use up the descriptors that the store needs.
+      return turn_out(link, "too many launchers are waiting");
+    }
   }
   follow_up();
 }
 
 void CoordinatorServer::ask(const rpc::Request& request) {
-  if (!coordinator_.knows(request.peer().tag())) return request.fail("not a member");
+  if (!coordinator_.trusts(request.peer().tag())) return request.fail("it has no seat");
   const auto question = rpc::unpack<Question>(request.body());
   // The reply goes when the last call lets go of this.
   const std::shared_ptr<std::vector<Response>> responses(
@@ -135,7 +178,7 @@ void CoordinatorServer::ask(const rpc::Request& request) {
 
 void CoordinatorServer::relay_to_first(const char* name, const rpc::Request& request) {
   const auto& seats = coordinator_.seats();
-  if (!coordinator_.knows(request.peer().tag())) return request.fail("not a member");
+  if (!coordinator_.trusts(request.peer().tag())) return request.fail("it has no seat");
   if (seats.empty() || !coordinator_.knows(seats.front().link)) {
     return request.fail("the first node is gone");
   }
@@ -150,8 +193,11 @@ void CoordinatorServer::relay_to_first(const char* name, const rpc::Request& req
 
 void CoordinatorServer::send(Link link, const ToMember& message) {
   const auto line = lines_.find(link);
-  if (line != lines_.end())
-    line->second.connection.peer().notify(method::kTell, rpc::pack(message));
+  if (line == lines_.end()) return;
+  rpc::Connection& connection = line->second.connection;
+  // A seat brings the right to long messages.
+  if (std::holds_alternative<World>(message)) connection.set_max_body(kMaxMessage);
+  connection.peer().notify(method::kTell, rpc::pack(message));
 }
 
 void CoordinatorServer::hang_up(Link link) {

@@ -5,6 +5,8 @@
 #include <string>
 
 #include "cluster/coordinator/coordinator.hpp"
+#include "cluster/host_check.hpp"
+#include "cluster/protocol/key.hpp"
 #include "os/loop.hpp"
 #include "rpc/connection.hpp"
 
@@ -34,6 +36,7 @@ class CoordinatorServer : private Coordinator::Effects {
   void hang_up(Link link) override;
   void save(const Record& record, int serial) override;
   double wall_time() const override { return launch::wall_time(); }
+  std::string make_key() override { return make_job_key(); }
 
   struct Line {
     Line(rpc::Service& service, os::Fd socket, rpc::Connection::Options options)
@@ -41,12 +44,18 @@ class CoordinatorServer : private Coordinator::Effects {
     rpc::Connection connection;
     std::string near_address;
     std::string far_address;
+    std::optional<bool> outsider = false;  ///< none until its host has been checked
+    std::shared_ptr<HostCheck::Inquiry> inquiry;
+    std::vector<ToCoordinator> held;  ///< what it has said meanwhile
   };
 
   Line& open(os::Fd socket, rpc::Connection::Options options);
   void close(Link link, const rpc::Closure& closure);
   void drop_old_strangers();
   void receive(const rpc::Request& request);
+  void hold(Link link, ToCoordinator message);
+  void deliver(Link link, ToCoordinator message);
+  void turn_out(Link link, const std::string& why);
   void ask(const rpc::Request& request);
   void relay_to_first(const char* name, const rpc::Request& request);
   void follow_up();
@@ -56,6 +65,7 @@ class CoordinatorServer : private Coordinator::Effects {
   Save save_;
   rpc::Service service_;
   Coordinator coordinator_;
+  HostCheck host_check_;
   std::map<Link, Line> lines_;
   std::map<Link, TimePoint> strangers_;  ///< not members yet, and since when
   std::size_t stranger_limit_;

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "cluster/election/election.hpp"
+#include "cluster/protocol/key.hpp"
 #include "cluster/protocol/messages.hpp"
 #include "cluster/shared_port.hpp"
 #include "net/dialer.hpp"
@@ -100,7 +101,7 @@ class EndpointElection final : public Election {
         return timer_.start(1s, [this, addresses] { check_for_rival(addresses); });
       }
       probe_.emplace(service_, std::move(outcome.socket),
-                     rpc::Connection::Options{.token = token_});
+                     rpc::Connection::Options{.token = token_, .always_encrypt = true});
       probe_->peer().call(method::kWhoHosts, {}, settings_.read_timeout,
                           [this](const rpc::Result& result) { meet_host(result); });
     });
@@ -110,8 +111,8 @@ class EndpointElection final : public Election {
     probe_.reset();
     if (!result.ok()) return;
     try {
-      const auto [name, id] = rpc::unpack<Host>(result.body);
-      if (id == own_id_) return;
+      const auto [name, its_fingerprint] = rpc::unpack<Host>(result.body);
+      if (its_fingerprint == fingerprint(own_id_)) return;
       fail(is_static()
                ? launcher_error("cannot join: node rank 0 is taken by {}; give each node "
                                 "its own --node-rank",

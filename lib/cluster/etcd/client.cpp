@@ -55,6 +55,8 @@ std::string encode(const Record& record) {
             {"tickets", record.tickets}};
   if (record.coordinator_ticket) json["coordinator_ticket"] = *record.coordinator_ticket;
   if (!record.payloads.empty()) json["payloads"] = record.payloads;
+  if (!record.key_fingerprint.empty()) json["key_fingerprint"] = record.key_fingerprint;
+  if (!record.signature.empty()) json["signature"] = record.signature;
   if (record.ending) {
     json["exit_code"] = record.ending->exit_code;
     json["message"] = record.ending->message;
@@ -75,6 +77,8 @@ std::optional<Record> decode(const std::string& text) {
       record.coordinator_ticket = json.at("coordinator_ticket").get<int>();
     }
     record.payloads = json.value("payloads", std::set<std::string>());
+    record.key_fingerprint = json.value("key_fingerprint", "");
+    record.signature = json.value("signature", "");
     if (json.contains("exit_code")) {
       record.ending = {json.at("exit_code").get<int>(), json.at("message").get<std::string>()};
     }

@@ -61,6 +61,12 @@ class EtcdElection final : public Election {
  private:
   using Reply = Etcd::Reply;
 
+  /// Since when this node has seen no coordinator, and the record unchanged.
+  struct Vacancy {
+    std::int64_t revision = 0;
+    TimePoint since;
+  };
+
   std::string where() const { return sformat("the coordinator at {}", coordinator_.text()); }
 
   /// Forgets the step that is under way.
@@ -85,6 +91,7 @@ class EtcdElection final : public Election {
   bool failed(const Reply& outcome) {
     refusals_ = outcome.permanent ? refusals_ + 1 : 0;
     if (outcome.problem.empty()) return false;
+    vacancy_.reset();
     if (refusals_ >= settings_.endpoints.size() && !history_.has_run) {
       events_.on_fatal(launcher_error("cannot use {}", outcome.problem));
     } else {
@@ -135,10 +142,38 @@ class EtcdElection final : public Election {
     }
     holder_ = outcome.holder;
     coordinator_ = outcome.coordinator;
-    if (holder_ == 0) return etcd_.campaign(lease_, own_, then(&EtcdElection::consider));
+    if (holder_ == 0) return campaign(outcome);
+    const auto vacancy = std::exchange(vacancy_, std::nullopt);
     if (holder_ != lease_) return dial();
     revision_ = outcome.revision;
-    events_.on_elected(record && !record->ending ? *record : Record{});
+    if (!record || record->ending || is_another_jobs(*record)) return events_.on_elected({});
+    Record taken_up = *record;
+    // Their holders have had the time that a new coordinator would give them.
+    if (vacancy && vacancy->revision == revision_ && is_over(*vacancy)) taken_up.tickets.clear();
+    events_.on_elected(std::move(taken_up));
+  }
+
+  // A coordinator learns the job's key and hears last lines. So a launcher that has had no seat
+  // leaves that office to those that have, until they count as lost.
+  void campaign(const Reply& outcome) {
+    const auto& record = outcome.record;
+    if (!history_.has_run && record && !record->ending &&
+        (!record->tickets.empty() || is_another_jobs(*record))) {
+      if (!vacancy_ || vacancy_->revision != outcome.revision)
+        vacancy_ = {outcome.revision, Clock::now()};
+      if (!is_over(*vacancy_))
+        return wait_for("the nodes of the last attempt to come back or to stop");
+    }
+    etcd_.campaign(lease_, own_, then(&EtcdElection::consider));
+  }
+
+  bool is_over(const Vacancy& vacancy) const {
+    return Clock::now() >= vacancy.since + settings_.heartbeat_limit;
+  }
+
+  bool is_another_jobs(const Record& record) const {
+    return record.job != history_.job && !record.signature.empty() &&
+           record.signature != settings_.signature.text();
   }
 
   void dial() {
@@ -226,6 +261,7 @@ class EtcdElection final : public Election {
     supersede();
     drop_lease();
     epitaph_ = 0;
+    vacancy_.reset();
     events_.on_cut_off(why);
   }
 
@@ -249,6 +285,7 @@ class EtcdElection final : public Election {
 
   Etcd::Lease holder_ = 0;
   Etcd::Lease hung_up_ = 0;  ///< of a coordinator that had welcomed us
+  std::optional<Vacancy> vacancy_;
   net::Endpoint coordinator_;
   Duration patience_ = kFirstPatience;
 

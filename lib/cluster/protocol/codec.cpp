@@ -8,9 +8,11 @@ namespace launch::cluster {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Term, name, value)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PayloadInfo, name, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Signature, command, batch_job)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, id, host, terms, node_rank, rank_count, role, address,
-                                   reached, ticket, running, searching)
+                                   reached, ticket, running, searching, key, signature,
+                                   scheduled_as, call_back_port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Unjudged, attempt, launcher, launchers, restarts, result)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Ready, payloads, unjudged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepared, serial, store_port, payloads, problem)
@@ -25,11 +27,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepare, serial, serves_store, fetch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(World, attempt, ledger, ticket, launcher, launchers, first_rank,
                                    world_size, role_first_rank, role_size, master_addr, master_port,
-                                   sent_at)
+                                   sent_at, key, newcomers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, verdict)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismissal, exit_code, why, other_job)
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, id)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host, name, fingerprint)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Question, text, limit)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Response, launcher, host, body)
 

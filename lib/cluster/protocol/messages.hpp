@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "cluster/settings.hpp"
 #include "supervise/outcome.hpp"
 
 /// What a member and the coordinator tell each other. codec.cpp lists the members that travel.
@@ -26,7 +27,7 @@ struct PayloadInfo {
 // From a member.
 
 struct Hello {
-  std::string id;  ///< random, and this launcher's for as long as it runs
+  std::string id;  ///< a random secret, and this launcher's for as long as it runs
   std::string host;
   std::vector<Term> terms;
   std::optional<int> node_rank;
@@ -38,6 +39,11 @@ struct Hello {
   std::optional<int> ticket;  ///< from its last world
   bool running = false;       ///< ranks of that world are still being stopped
   bool searching = false;     ///< it tries several ports, so meeting another job is no error
+  std::string key;            ///< the job's, from its last world; none with a token
+  Signature signature;
+  std::string scheduled_as;  ///< the scheduler's name for this host
+  int call_back_port = 0;    ///< where it can prove that; 0 for nowhere
+  bool outsider = false;  ///< it is on none of the scheduler's hosts; the coordinator fills this in
 };
 
 /// A node's result of an attempt whose verdict never came.
@@ -125,6 +131,8 @@ struct World {
   std::string master_addr;
   int master_port = 0;
   double sent_at = 0;  ///< by the coordinator's clock
+  std::string key;     ///< none with a token
+  std::vector<int> newcomers;
 };
 
 struct Judged {
@@ -151,7 +159,7 @@ constexpr const char* kWhoHosts = "who";  ///< answered with Host
 /// The launcher that coordinates.
 struct Host {
   std::string name;
-  std::string id;
+  std::string fingerprint;  ///< of its id, since anybody may ask
 };
 
 struct Question {

@@ -25,6 +25,9 @@ struct Record {
   std::vector<int> tickets;  ///< of the nodes that may have ranks, but for the coordinator's
   std::optional<int> coordinator_ticket;
   std::set<std::string> payloads;  ///< the names of those that any world has had
+  /// A new coordinator knows survivors by the key that they bring. The key itself is never stored.
+  std::string key_fingerprint;
+  std::string signature;  ///< of a job without --rdzv-id
   std::optional<Ending> ending;
 };
 

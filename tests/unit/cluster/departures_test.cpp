@@ -57,6 +57,7 @@ class RunningJob : Coordinator::Effects {
   void hang_up(Link /*link*/) override {}
   void save(const Record& /*record*/, int /*serial*/) override {}
   double wall_time() const override { return 0; }
+  std::string make_key() override { return "key"; }
 
   int serial_ = 0;
   std::optional<supervise::Verdict> verdict_;

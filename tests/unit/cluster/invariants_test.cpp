@@ -109,7 +109,7 @@ TEST_CASE("a stop of the job reaches every node, in every phase") {
     if (job.pick(4) == 0) job.any_node().end_ranks(0);
     job.wait_a_little();
     Machine& asked = job.any_node();
-    if (!asked.in_job()) continue;
+    if (!asked.in_job() || !asked.may_stop_job()) continue;
     phases.insert(asked.phase());
     std::vector<const Machine*> members;
     for (const auto& node : job.machines()) {

@@ -106,7 +106,9 @@ TEST_CASE("a stop has the same result in every phase") {
   const bool elastic = GENERATE(false, true);
   const bool by_ctl = GENERATE(false, true);
   CAPTURE(phase, elastic, by_ctl);
-  Job job(settings(backend, elastic ? 1 : 3, 3, 100), phase == "not begun" ? 2 : 3);
+  Settings given = settings(backend, elastic ? 1 : 3, 3, 100);
+  given.authenticated = phase == "not begun";  // without a token, only a seat gives a say
+  Job job(given, phase == "not begun" ? 2 : 3);
   job.run(1s);
   if (phase == "finished early") job[1].end_ranks(0);
   while (phase == "backing off" && !(job[1].verdict && job[1].verdict->delay > 3s)) {
@@ -216,4 +218,40 @@ TEST_CASE("in a large job only the first node hears of every rank") {
   REQUIRE(job[1].verdict->ranks.size() == 101);
   CHECK(job[1].verdict->ranks.front().rank == 100);
   CHECK(job[1].verdict->ranks.back().rank == job[1].verdict->root_cause->rank);
+}
+
+TEST_CASE("without a token, a launcher that has had no seat stops only itself") {
+  const int nodes = GENERATE(2, 4);
+  Job job(settings(GENERATE(Backend::kC10d, Backend::kEtcd), 3, 3), nodes);
+  job.run(1s);
+  job[nodes - 1].stop_job();
+  job.run(10s);
+  CHECK(job[nodes - 1].exit_code == 143);
+  CHECK(contains(job[nodes - 1].said, "so it stops alone"));
+  CHECK((!job[0].exit_code && !job[0].runner.told_to_stop()));
+}
+
+TEST_CASE("the first launcher learns who is new, also from a new coordinator") {
+  Settings given = settings(Backend::kEtcd, 1, 4);
+  given.authenticated = GENERATE(false, true);
+  const auto unless_trusted = [&](int one) {
+    return given.authenticated ? std::vector<int>() : std::vector{one};
+  };
+  Job job(given, 2);
+  CHECK(job.world() == "n0 n1");
+  CHECK(job[0].world->newcomers.empty());
+  const std::string key = job[0].world->key;
+  job.add();
+  CHECK(job.world() == "n0 n1 n2");
+  CHECK(job[0].world->newcomers == unless_trusted(2));
+  job[0].kill();
+  job.add();
+  CHECK(job.world() == "n1 n2 n3");
+  CHECK(job[1].world->newcomers == unless_trusted(2));
+  CHECK(job[3].world->key == key);
+
+  // One that lost its seat for a while is not new.
+  job[2].cut(10s, true, true);
+  CHECK(job.world(30s) == "n1 n3 n2");
+  CHECK(job[1].world->newcomers.empty());
 }

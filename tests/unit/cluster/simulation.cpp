@@ -109,6 +109,8 @@ void Simulation::check_world(const Machine& machine) {
   require(sample.world_size == world.world_size && sample.master_port == world.master_port &&
               sample.ledger.restarts == world.ledger.restarts,
           machine, "nodes disagree on the world");
+  require(sample.key == world.key && world.key.empty() == settings_.authenticated, machine,
+          "the world does not have one key");
   require(world.launchers >= settings_.min_nodes && world.launchers <= settings_.max_nodes, machine,
           "the count of nodes is out of range");
   if (const auto next = samples_.find(world.attempt); next != samples_.begin()) {

@@ -55,6 +55,7 @@ class Simulation {
     bool ranks_running() const { return alive() && !time_.frozen() && runner.ranks_working(); }
     bool in_job() const { return alive() && !exit_code && member_.welcomed(); }
     supervise::Phase phase() const { return group_.phase(); }
+    bool may_stop_job() const { return world || simulation_.settings_.authenticated; }
     bool coordinates() const { return coordinator_ != nullptr; }
 
    private:
@@ -83,6 +84,7 @@ class Simulation {
     void fail(const Error& error) override;
     void say(const std::string& text) override { said += text + "\n"; }
     double wall_time() const override;
+    std::string make_key() override { return sformat("key of {}", name_); }
     void send(Link link, const ToMember& message) override;
     void hang_up(Link link) override;
     void save(const Record& record, int serial) override;

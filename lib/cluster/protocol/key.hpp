@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+/// A job without a token has a key, which its coordinator makes and gives out with the seats.
+namespace launch::cluster {
+
+std::string make_job_key();
+
+/// The launchers of a role get their job's key where others get a token, and must tell the two
+/// apart.
+bool is_job_key(std::string_view secret);
+
+/// Lets anybody recognise a random secret, and nobody find it. Throws Error.
+std::string fingerprint(std::string_view secret);
+
+}  // namespace launch::cluster
