@@ -36,7 +36,7 @@ struct LocalGroup {
              const std::function<std::uint64_t()>& free_memory)
       : store(shared.loop, [this] { group.on_ranks_met(); }),
         kept({shared.loop, setup.spec, setup.rank_count(), free_memory,
-              [this] { return group.cluster()->token(); },
+              [this] { return group.cluster()->key(); },
               [this](const std::string& question, Duration limit, const auto& done) {
                 ask_others(question, limit, done);
               }}),
