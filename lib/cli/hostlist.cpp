@@ -80,6 +80,22 @@ std::optional<std::string> first_host(std::string_view hostlist) {
   return host.empty() ? std::nullopt : std::optional(host);
 }
 
+std::optional<std::vector<std::string>> all_hosts(std::string_view hostlist) {
+  std::vector<std::string> hosts;
+  for (auto rest = trim(hostlist); !rest.empty();) {
+    auto end = rest.find_first_of(", [");
+    while (end != std::string_view::npos && rest[end] == '[')
+      end = rest.find_first_of(", [", rest.find(']', end));
+    const int room = job::kMaxNodes - static_cast<int>(hosts.size());
+    const auto names =
+        end == 0 || room < 1 ? std::nullopt : expand_ranges(rest.substr(0, end), room);
+    if (!names) return std::nullopt;
+    hosts.insert(hosts.end(), names->begin(), names->end());
+    rest = end == std::string_view::npos ? "" : rest.substr(end + 1);
+  }
+  return hosts;
+}
+
 std::optional<std::vector<int>> expand_counts(std::string_view counts) {
   std::vector<int> expanded;
   for (const std::string_view entry : split(counts, ',')) {

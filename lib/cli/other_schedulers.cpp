@@ -92,6 +92,16 @@ std::optional<int> index_of(const std::vector<std::string>& hosts, const std::st
                               : std::optional(static_cast<int>(found - hosts.begin()));
 }
 
+/// None if this one is not known among them.
+std::vector<std::string> own_first(const Allocation& found, const std::string& host) {
+  std::vector<std::string> hosts = found.hosts;
+  auto own = index_of(hosts, host);
+  if (!own && found.tasks == std::ssize(hosts)) own = found.node;
+  if (!own || *own >= std::ssize(hosts)) return {};
+  std::swap(hosts.front(), hosts[*own]);
+  return hosts;
+}
+
 // The same on every node, and below the ports that Linux hands out by itself.
 int port_of(const std::string& id) {
   constexpr int kFirst = 20000;
@@ -115,10 +125,10 @@ void apply_other_scheduler(job::JobSpec& spec, const Given& given, const Environ
 
   const bool has_place = meeting.endpoint || meeting.master_addr;
   if (!sized && !has_place && found->hosts.empty()) {
-    return spec.warnings.push_back(
-        sformat("{} does not name the first node, so each of its {} runs a job of its own; give "
-                "--master-addr for one job, or --standalone to say that you mean it",
-                found->scheduler, count_of(found->tasks.value_or(1), "task")));
+    throw usage_error(
+        "{} does not name the first node, so its {} cannot meet; give --master-addr for one job, "
+        "or --standalone for a job in each",
+        found->scheduler, count_of(found->tasks.value_or(1), "task"));
   }
   if (!sized) {
     meeting.min_nodes = meeting.max_nodes = found->tasks.value_or(1);
@@ -127,6 +137,8 @@ void apply_other_scheduler(job::JobSpec& spec, const Given& given, const Environ
         "--standalone",
         found->scheduler);
   }
+  if (meeting.max_nodes <= std::ssize(found->hosts))
+    meeting.scheduled_hosts = own_first(*found, host);
   if (!meeting.node_rank) {
     const auto node = found->node ? found->node : index_of(found->hosts, host);
     // A job on some of the hosts may have any of them for its first.

@@ -28,6 +28,7 @@ struct Step {
   job::TaskSlot slot;
   int most_on_a_node = 1;
   std::string first_host;
+  std::vector<std::string> hosts;  ///< this one first; none if the variables do not say
 };
 
 [[noreturn]] void refuse_variable(const Environment& env, const char* name) {
@@ -73,6 +74,19 @@ bool in_step(const Environment& env, const Standing& standing) {
          (standing.in_task_session || !in_rank(env));
 }
 
+/// The hosts in a variable, with this one first. None, unless they are `count` and this one is
+/// known.
+std::vector<std::string> hosts_in(const Environment& env, const char* name, int count,
+                                  std::optional<int> own_index = {}) {
+  auto hosts = all_hosts(lookup(env, name).value_or(""));
+  if (!hosts || std::ssize(*hosts) != count) return {};
+  auto own = std::ranges::find(*hosts, lookup(env, "SLURMD_NODENAME").value_or(""));
+  if (own == hosts->end() && own_index) own = hosts->begin() + *own_index;
+  if (own == hosts->end()) return {};
+  std::iter_swap(hosts->begin(), own);
+  return *hosts;
+}
+
 /// Throws Error unless the variables are whole, and agree with each other.
 Step read_step(const Environment& env) {
   Step step{.job = number(env, "SLURM_JOB_ID", 0, std::numeric_limits<std::uint32_t>::max()),
@@ -96,10 +110,11 @@ Step read_step(const Environment& env) {
     step.most_on_a_node = *std::max_element(counts->begin(), counts->end());
   }
   step.first_host = "127.0.0.1";
+  const char* list = either(env, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST");
+  step.hosts = hosts_in(env, list, step.nodes, step.node);
   if (step.nodes > 1) {
-    const char* name = either(env, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST");
-    const auto host = first_host(lookup(env, name).value_or(""));
-    if (!host) refuse_variable(env, name);
+    const auto host = first_host(lookup(env, list).value_or(""));
+    if (!host) refuse_variable(env, list);
     step.first_host = *host;
   }
   return step;
@@ -185,6 +200,7 @@ void meet_within_step(job::RendezvousSpec& spec, const Given& given, const Step&
   spec.max_nodes = std::min(spec.max_nodes, step.tasks);
   if (spec.max_nodes == 1) return;
   if (!open) spec.conf.emplace("replace_timeout", "0");  // srun starts no task twice
+  if (!open && !uses_etcd(spec)) spec.scheduled_hosts = step.hosts;
   if (is_complete && given.contains("nnodes")) return;
   if (!given.contains("nnodes"))
     spec.hint_if_late = sformat(
@@ -280,6 +296,10 @@ void apply_slurm(job::JobSpec& spec, const Given& given, const Environment& env,
   if (env.contains("SLURM_PTY_PORT") && step.task == 0 && standing.typed)
     step = {.job = step.job, .id = step.id, .first_host = "127.0.0.1"};
   apply_step(spec, given, env, step);
+  // Numbered nodes that fill the allocation may each have been started by a step of their own.
+  auto& meeting = spec.rendezvous;
+  if (meeting.backend == Backend::kStatic && meeting.max_nodes > step.tasks)
+    meeting.scheduled_hosts = hosts_in(env, "SLURM_JOB_NODELIST", meeting.max_nodes);
 }
 
 /// A pod of an Indexed Job, which JobSet and Kubeflow also make.

@@ -34,6 +34,7 @@ TEST_CASE("the tasks of pbsdsh and of Cray's mpiexec form one job") {
   CHECK(
       (first.max_nodes == 3 && first.node_rank == 0 && last.max_nodes == 3 && last.node_rank == 2));
   CHECK((first.master_addr == "a.site" && last.master_addr == "a.site"));
+  CHECK(last.scheduled_hosts == std::vector<std::string>{"c.site", "b.site", "a.site"});
   CHECK((first.master_port == last.master_port && first.run_id == "12.server"));
   CHECK(on("a", pbs({{"PBS_TASKNUM", "2"}}), {"--standalone"}).rendezvous.max_nodes == 1);
   CHECK(on("a", pbs({{"PBS_TASKNUM", "2"}}), {}, "a\na\nb\nb\n").rendezvous.max_nodes == 1);
@@ -56,8 +57,8 @@ TEST_CASE("Flux gives the size and the rank, but not the first node") {
                          {"FLUX_TASK_RANK", "3"}};
   const auto met = on("d", flux, {"--master-addr=a"}).rendezvous;
   CHECK((met.max_nodes == 4 && met.node_rank == 3));
-  const auto alone = on("d", flux);
-  CHECK((alone.rendezvous.max_nodes == 1 && alone.warnings.size() == 1));
+  CHECK(contains(error_of([&] { on("d", flux); }), "give --master-addr"));
+  CHECK(on("d", flux, {"--standalone"}).rendezvous.max_nodes == 1);
 }
 
 TEST_CASE("PBS's own OMP_NUM_THREADS is not the user's choice") {

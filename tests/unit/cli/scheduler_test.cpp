@@ -49,6 +49,27 @@ TEST_CASE("the first host of a list") {
   }
 }
 
+TEST_CASE("all hosts of a list") {
+  CHECK(join(all_hosts("n[08-09,11]-ib,r[1-2]x[3] login").value(), " ") ==
+        "n08-ib n09-ib n11-ib r1x3 r2x3 login");
+  for (const char* bad : {",a", "n[", "n]", "a,n[1,b", "n[0-99999999]"}) CHECK(!all_hosts(bad));
+}
+
+TEST_CASE("a job is kept to SLURM's hosts, unless others are meant to come") {
+  const auto hosts = [](const job::RendezvousSpec& meeting, const std::set<std::string>& given) {
+    const auto env = step({{"SLURMD_NODENAME", "gpu09"}});
+    return applied(env, {.rendezvous = meeting}, given).rendezvous.scheduled_hosts;
+  };
+  CHECK(hosts({}, {}) == std::vector<std::string>{"gpu09", "gpu07"});
+  CHECK(hosts({.backend = job::Backend::kC10d, .endpoint = "a"}, {"rdzv-backend"}).empty());
+  const auto numbered = [](int nodes) {
+    return job::RendezvousSpec{
+        .min_nodes = nodes, .max_nodes = nodes, .node_rank = 1, .master_addr = "a"};
+  };
+  CHECK(hosts(numbered(8), {"nnodes", "node-rank"}).size() == 8);
+  CHECK(hosts(numbered(9), {"nnodes", "node-rank"}).empty());
+}
+
 TEST_CASE("counts for each node") {
   CHECK(expand_counts("72(x2),36") == std::vector{72, 72, 36});
   for (const char* bad : {"", "2(x", "2(x)", "2(x0)", "(x2)", "1,", "-1", "1(x99999999999)"}) {
