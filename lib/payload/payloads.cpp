@@ -150,6 +150,12 @@ void Payloads::load_one(const job::PayloadSource& source, int input, int interru
       throw system_failure(sformat("read payload {} from {}", source.name, source.path));
     }
   }
+  // The producer's status cannot be seen from here, but one that fails mostly does so at once.
+  if (draft.size == 0 && S_ISFIFO(info.st_mode)) {
+    throw usage_error(
+        "the pipe of payload {} gave nothing; if you mean it to be empty, give /dev/null",
+        source.name);
+  }
   seal(std::move(draft));
 }
 

@@ -88,6 +88,11 @@ def test_ranks_map_one_copy(launch, data):
     assert lines == [lines[0]] * 3 and lines[0].endswith(" 0")
 
 
+def test_a_pipe_whose_producer_gave_nothing_is_refused(launch):
+    job = launch.start_command("bash", "-c", '"$0" --payload a=<(false) echo ran', LAUNCH).wait(2)
+    assert "the pipe of payload A gave nothing" in job.err and not job.out
+
+
 def test_an_empty_and_a_missing_payload_from_python(launch):
     script = launch.write("import ranklaunch as r; print(len(r.payload('a'))); r.payload('b')")
     job = launch.run("--payload", "a=/dev/null", script, env=PACKAGE, status=1)
