@@ -65,8 +65,9 @@ def test_a_stop_between_two_attempts_reaches_every_node(nodes, launch, nnodes, h
 @pytest.mark.parametrize("option", ["--log-dir", "--report"])
 def test_a_path_that_one_node_cannot_write_ends_the_others_with_its_reason(nodes, option):
     conf = ["--rdzv-conf", "replace_timeout=0"]  # as under srun, where no node comes later
-    first = nodes.static(0, 2, *conf)
-    nodes.static(1, 2, *conf, option, "/proc/nowhere/at-all").wait(2)
+    env = {"LAUNCH_TOKEN": "token"}  # in the stead of srun's list, so that the first believes it
+    first = nodes.static(0, 2, *conf, env=env)
+    nodes.static(1, 2, *conf, option, "/proc/nowhere/at-all", env=env).wait(2)
     assert "/proc/nowhere/at-all" in first.wait(2).err
 
 

@@ -66,6 +66,17 @@ def test_a_step_needs_no_flags(slurm, nodes):
     assert job.err == ""
 
 
+def test_a_host_outside_the_step_cannot_take_a_nodes_place(slurm, nodes):
+    late = "until [ $SLURM_NODEID = 0 -o -e go ]; do sleep 0.05; done"
+    options = f"--master-port {nodes.port} --rdzv-id ours rank.py"
+    job = slurm("srun -N2 sh -c", f"{late}; exec launch {options}")
+    outsider = slurm(f"launch --nnodes 2 --node-rank 1 --master-addr node0 {options}")
+    assert "not found among the hosts that the scheduler gave" in outsider.wait(125).err
+    (nodes.folder / "go").touch()
+    assert column(nodes.world(job, size=2), "host") == "node0 node1"
+    nodes.finish(job)
+
+
 def test_jax_gives_each_rank_of_a_node_its_own_process_id(slurm, launch):
     launch.write(JAX_JOB)
     job = slurm("srun -N2 launch --nproc 2 job.py", env=framework_variables(launch.env["PATH"]))

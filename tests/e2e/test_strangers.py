@@ -50,6 +50,19 @@ def test_a_launcher_that_has_only_connected_cannot_end_the_wait(nodes):
     nodes.finish(first, *others)
 
 
+def test_spares_cannot_use_up_the_first_nodes_descriptors(nodes):
+    where = ["--nnodes", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", f"127.0.0.1:{nodes.port}"]
+    few_descriptors = ["prlimit", "--nofile=96"]
+    first = nodes.launch.start(
+        *where, "--rdzv-conf=is_host=1", nodes.program, prefix=few_descriptors
+    )
+    second = nodes.c10d(2, conf="is_host=0")
+    nodes.world(first, second)
+    spares = [nodes.c10d(2).wait_for("waiting as a spare") for _ in range(96 // 8)]
+    assert "no room for more spares" in nodes.c10d(2).wait(125).err
+    nodes.finish(first, second, *spares)
+
+
 def test_another_program_is_not_taken_for_a_spare(nodes):
     jobs = [nodes.c10d(2) for _ in range(2)]
     nodes.world(*jobs)

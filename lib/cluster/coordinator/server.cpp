@@ -142,15 +142,20 @@ void CoordinatorServer::deliver(Link link, ToCoordinator message) {
   } catch (const Error& error) {
     return turn_out(link, error.what());
   }
-  if (coordinator_.knows(link) && strangers_.erase(link) > 0) {
-    if (coordinator_.trusts(link)) {
-      line.connection.set_max_body(kMaxMessage);
-    } else if (lines_.size() - strangers_.size() > stranger_limit_) {
-      // Spares must not use up the descriptors that the store needs.
-      return turn_out(link, "too many launchers are waiting");
-    }
-  }
+  if (coordinator_.knows(link) && strangers_.contains(link)) take_in(link);
   follow_up();
+}
+
+void CoordinatorServer::take_in(Link link) {
+  if (coordinator_.trusts(link)) {
+    lines_.at(link).connection.set_max_body(kMaxMessage);
+  } else if (lines_.size() - strangers_.size() >= stranger_limit_) {
+    // Spares must not use up the descriptors that the store needs.
+    send(link, Dismissal{exit_status::kLauncher, "the job has no room for more spares"});
+    hang_up(link);
+    return coordinator_.lose(link, "there was no room for it", Clock::now());
+  }
+  strangers_.erase(link);
 }
 
 void CoordinatorServer::ask(const rpc::Request& request) {

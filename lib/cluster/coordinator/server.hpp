@@ -55,6 +55,7 @@ class CoordinatorServer : private Coordinator::Effects {
   void receive(const rpc::Request& request);
   void hold(Link link, ToCoordinator message);
   void deliver(Link link, ToCoordinator message);
+  void take_in(Link link);
   void turn_out(Link link, const std::string& why);
   void ask(const rpc::Request& request);
   void relay_to_first(const char* name, const rpc::Request& request);
