@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cluster/world.hpp"
 #include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
 
@@ -44,6 +45,13 @@ void Member::finish(supervise::NodeResult result) {
 void Member::tell(const Trouble& trouble) {
   if (trouble.cause == supervise::Cause::kStopRequest) own_stop_ = trouble;
   if (phase_ == Phase::kRunning || phase_ == Phase::kFinished) effects_.send(trouble);
+}
+
+bool Member::note_kept(const std::optional<keep::Version>& version) {
+  if (!world_ || orphaned_ || !connected_) return false;
+  effects_.send(Kept{version});
+  const auto known = std::exchange(world_->kept, version);
+  return calls_for_other_world(settings_, known, version, world_->world_size);
 }
 
 void Member::leave(const Leave& farewell) {

@@ -45,6 +45,8 @@ class Member {
   void raise(int attempt, supervise::Alarm alarm);
   void finish(supervise::NodeResult result);
   void tell(const Trouble& trouble);
+  /// Returns whether the coordinator will end the attempt for it.
+  bool note_kept(const std::optional<keep::Version>& version);
   void leave(const Leave& farewell);
   /// No answer to the farewell is awaited any longer.
   void left();

@@ -98,6 +98,16 @@ class MultiNode final : public Cluster, private Member::Effects {
     return token_.empty() && member_.world() ? member_.world()->key : token_;
   }
 
+  std::string job_id() const override { return member_.job(); }
+
+  std::optional<keep::Version> kept() const override {
+    return member_.world() ? member_.world()->kept : std::nullopt;
+  }
+
+  bool note_kept(const std::optional<keep::Version>& version) override {
+    return member_.note_kept(version);
+  }
+
   void tell(const supervise::Interruption& why) override {
     member_.tell({why.exit_code, why.message, why.cause});
   }

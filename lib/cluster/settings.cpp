@@ -255,6 +255,7 @@ Settings read_settings(const job::JobSpec& job) {
                     .min_nodes = spec.min_nodes,
                     .max_nodes = spec.max_nodes,
                     .restarts = job.supervision.restarts,
+                    .has_keep_dir = job.keep.folder.has_value(),
                     .store = spec.store,
                     .node_rank = spec.node_rank};
   if (settings.backend == Backend::kStatic) {

@@ -32,6 +32,7 @@ struct Settings {
   int min_nodes = 1;
   int max_nodes = 1;
   job::RestartPolicy restarts;
+  bool has_keep_dir = false;
   job::StoreHost store = job::StoreHost::kLauncher;
 
   Signature signature;

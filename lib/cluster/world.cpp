@@ -24,6 +24,12 @@ job::Membership membership_in(const World& world, const Settings& settings,
           .newcomers = world.newcomers};
 }
 
+bool calls_for_other_world(const Settings& settings, const std::optional<keep::Version>& known,
+                           const std::optional<keep::Version>& found, int world_size) {
+  return settings.elastic() && found && !found->fits(world_size) &&
+         (!known || known->world_size != found->world_size);
+}
+
 World foresee_world(const Settings& settings, int rank_count) {
   const int nodes = settings.max_nodes;
   const int launcher = std::min(settings.node_rank.value_or(0), nodes - 1);

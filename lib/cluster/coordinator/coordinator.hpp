@@ -75,6 +75,7 @@ class Coordinator {
   void on(Link link, const Prepared& prepared);
   void on(Link link, const Alert& alert);
   void on(Link link, const Impatient& impatient);
+  void on(Link link, const Kept& kept);
   void dismiss(Link link, const ToMember& last_word);
 
   /// Does all that is due, and sets `next_tick_`.
@@ -88,6 +89,7 @@ class Coordinator {
   std::optional<std::string> lost_payload() const;
   bool may_open(bool out_of_time);
   bool may_wait_for_replacement() const;
+  bool lacks_fitting_world() const;
   std::string holdup() const;
   void report_holdup();
   void tell_if_spare(Link link, Node& node);
@@ -98,6 +100,7 @@ class Coordinator {
   // running.cpp
   void watch_attempt();
   void consider_growing();
+  bool would_growth_spoil_fit() const;
   void raise(supervise::Alarm alarm, std::optional<Link> except = {});
   void interrupt(supervise::Interruption interruption);
   void stop_ranks_for(const supervise::Interruption& why);

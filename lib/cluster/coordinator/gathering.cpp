@@ -52,9 +52,13 @@ void Coordinator::on(Link link, const Ready& ready) {
 }
 
 void Coordinator::tell_if_spare(Link link, Node& node) {
-  if (std::ssize(seats_) < settings_.max_nodes || std::exchange(node.was_spare, true)) return;
-  effects_.send(link, Notice{sformat("the job has its {}; waiting as a spare",
-                                     count_of(settings_.max_nodes, "node"))});
+  const bool is_full = std::ssize(seats_) >= settings_.max_nodes;
+  if (!(is_full || would_growth_spoil_fit()) || std::exchange(node.was_spare, true)) return;
+  const std::string why =
+      is_full ? sformat("the job has its {}", count_of(settings_.max_nodes, "node"))
+              : sformat("the job's kept state needs just its {}",
+                        count_of(record_.kept.value().world_size, "rank"));
+  effects_.send(link, Notice{why + "; waiting as a spare"});
 }
 
 void Coordinator::on(Link link, const Impatient& impatient) {
@@ -71,6 +75,15 @@ bool Coordinator::may_wait_for_replacement() const {
          (settings_.elastic() || settings_.restarts.max_restarts > 0);
 }
 
+// With all of its nodes, a job has nobody left to wait for.
+bool Coordinator::lacks_fitting_world() const {
+  const auto& kept = record_.kept;
+  return settings_.elastic() && kept && !kept->replicated() && awaited_.empty() &&
+         roster_.ready_count() >= settings_.min_nodes &&
+         roster_.ready_count() < settings_.max_nodes &&
+         !kept->fits(roster_.ranks_of(roster_.line_up(kept)));
+}
+
 void Coordinator::gather() {
   const bool settled = reached(absent_until_);
   if (settled) absent_.clear();
@@ -82,6 +95,11 @@ void Coordinator::gather() {
   if (hopeless && too_few) {
     return end(Dismissal{last_loss_.exit_code, sformat("{}; the job needs {}", last_loss_.why,
                                                        count_of(settings_.min_nodes, "node"))});
+  }
+  // After this wait the world opens as it is, and its ranks learn that they cannot have the state.
+  if (lacks_fitting_world() && !reached(gathering_since_ + settings_.replace_timeout)) {
+    if (last_report_.empty() || reached(next_report_)) report_holdup();
+    return;
   }
   const Duration limit = has_run_ && too_few ? settings_.replace_timeout : settings_.join_timeout;
   const bool out_of_time = reached(gathering_since_ + limit) && settled;
@@ -149,6 +167,13 @@ std::string Coordinator::holdup() const {
                    awaited_.size() > 1 ? sformat(" and {} more", awaited_.size() - 1) : "");
   }
   if (roster_.ready_count() < settings_.min_nodes) return roster_.shortfall();
+  if (lacks_fitting_world()) {
+    return sformat("the state was kept by {}, and there are {}; waiting up to {} (replace_timeout) "
+                   "for more nodes",
+                   count_of(record_.kept.value().world_size, "rank"),
+                   roster_.ranks_of(roster_.line_up(record_.kept)),
+                   format_duration(settings_.replace_timeout));
+  }
   if (const auto name = lost_payload()) {
     return sformat(
         "waiting for a node that has payload {}, which was lost with those that held it; "
@@ -182,14 +207,14 @@ void Coordinator::report_holdup() {
 std::optional<std::string> Coordinator::lost_payload() const {
   if (record_.payloads.empty()) return std::nullopt;
   std::set<std::string> lost = record_.payloads;
-  for (const Link link : roster_.line_up()) {
+  for (const Link link : roster_.line_up(record_.kept)) {
     for (const auto& payload : roster_.nodes().at(link).payloads) lost.erase(payload.name);
   }
   return lost.empty() ? std::nullopt : std::optional(*lost.begin());
 }
 
 void Coordinator::open() {
-  const std::vector<Link> line = roster_.line_up();
+  const std::vector<Link> line = roster_.line_up(record_.kept);
   const std::set<Link> chosen(line.begin(), line.end());
   for (auto& [link, node] : roster_.nodes()) {
     if (!chosen.contains(link)) node.ticket.reset();
@@ -257,6 +282,7 @@ void Coordinator::start_world() {
     world.master_port = store_port_;
     world.sent_at = effects_.wall_time();
     world.key = key_;
+    world.kept = record_.kept;
     roster_.find(link)->has_key = !key_.empty();
     roster_.set_ready(link, false);
     awaited_.insert(link);

@@ -33,6 +33,7 @@ std::vector<Term> terms_of(const Settings& settings) {
       {"--max-restarts", std::to_string(settings.restarts.max_restarts)},
       {"--no-restart-on", codes.empty() ? "unset" : format_ranges({codes.begin(), codes.end()})},
       {"--store", settings.store == job::StoreHost::kRank0 ? "rank0" : "launcher"},
+      {"--keep-dir", settings.has_keep_dir ? "given" : "unset"},
       {"keep_alive_interval", sformat("{}s", to_seconds(settings.keep_alive_interval))},
       {"keep_alive_max_attempt",
        std::to_string(settings.heartbeat_limit / settings.keep_alive_interval)},
@@ -132,7 +133,7 @@ void Roster::set_ready(Link link, bool ready) {
   }
 }
 
-std::vector<Link> Roster::line_up() const {
+std::vector<Link> Roster::line_up(const std::optional<keep::Version>& kept) const {
   // The host is first, since the store shares its port. Survivors are ahead of all newcomers.
   const auto standing = [this](Link link) {
     const Node& node = nodes_.at(link);
@@ -144,6 +145,7 @@ std::vector<Link> Roster::line_up() const {
   std::vector<Link> line(ready_.begin(), ready_.end());
   std::sort(line.begin(), line.end(),
             [&](Link a, Link b) { return std::pair(standing(a), a) < std::pair(standing(b), b); });
+  if (kept && !kept->fits(ranks_of(line))) line = pick(line, kept->world_size).value_or(line);
   if (std::ssize(line) > settings_.max_nodes) line.resize(settings_.max_nodes);
 
   // Newcomers get in by their arrival, but then stand in an order that the same nodes would repeat.
@@ -156,6 +158,33 @@ std::vector<Link> Roster::line_up() const {
   };
   std::sort(line.begin(), line.end(), [&](Link a, Link b) { return order(a) < order(b); });
   return line;
+}
+
+// The earliest candidates, the first among them, that have this many ranks together.
+std::optional<std::vector<Link>> Roster::pick(const std::vector<Link>& candidates,
+                                              int ranks) const {
+  if (candidates.empty()) return std::nullopt;
+  const auto size_of = [this](Link link) { return nodes_.at(link).hello.rank_count; };
+  std::map<int, Link> completed_by{{size_of(candidates.front()), candidates.front()}};  // by sum
+  for (auto link = candidates.begin() + 1; link != candidates.end(); ++link) {
+    if (completed_by.contains(ranks)) break;
+    std::vector<int> sums;
+    for (const auto& [sum, last] : completed_by) sums.push_back(sum + size_of(*link));
+    for (const int sum : sums) completed_by.try_emplace(sum, *link);
+  }
+  if (!completed_by.contains(ranks)) return std::nullopt;
+  std::vector<Link> chosen;
+  for (int left = ranks; left > 0; left -= size_of(chosen.back()))
+    chosen.push_back(completed_by.at(left));
+  const auto count = std::ssize(chosen);
+  if (count < settings_.min_nodes || count > settings_.max_nodes) return std::nullopt;
+  return chosen;
+}
+
+int Roster::ranks_of(const std::vector<Link>& line) const {
+  int ranks = 0;
+  for (const Link link : line) ranks += nodes_.at(link).hello.rank_count;
+  return ranks;
 }
 
 std::vector<World> Roster::number(const std::vector<Link>& line) const {

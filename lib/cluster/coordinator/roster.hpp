@@ -49,7 +49,9 @@ class Roster {
   int ready_count() const { return static_cast<int>(ready_.size()); }
 
   /// The next world, in order: survivors as they stood, then newcomers while there is room.
-  std::vector<Link> line_up() const;
+  /// If some of the nodes make a world that the `kept` state fits, the others stay out.
+  std::vector<Link> line_up(const std::optional<keep::Version>& kept) const;
+  int ranks_of(const std::vector<Link>& line) const;
 
   /// Each node's ranks and MASTER_ADDR in that world.
   std::vector<World> number(const std::vector<Link>& line) const;
@@ -61,6 +63,8 @@ class Roster {
   std::string shortfall() const;
 
  private:
+  std::optional<std::vector<Link>> pick(const std::vector<Link>& candidates, int ranks) const;
+
   /// Why this node seems to be of another job, though neither has an id.
   std::optional<std::string> sign_of_another_job(const Hello& hello) const;
 

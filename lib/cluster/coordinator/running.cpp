@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/coordinator/coordinator.hpp"
+#include "cluster/world.hpp"
 #include "rpc/wire.hpp"
 #include "supervise/judge.hpp"
 
@@ -50,15 +51,31 @@ void Coordinator::consider_growing() {
   const int waiting = roster_.ready_count();
   // An attempt that has begun to end, well or badly, is left to do so.
   const bool ending = raised_.size() > raised_.count(Alarm::kRanksMet) || !results_.empty();
-  if (room == 0 || waiting == 0 || ending) return grow_at_.reset();
+  if (room == 0 || waiting == 0 || ending || would_growth_spoil_fit()) return grow_at_.reset();
   if (!grow_at_) grow_at_ = now_ + std::min(settings_.last_call_timeout, kGrowthWindow);
   if (waiting < room && !reached(*grow_at_)) return;
-  const Link newcomer = roster_.line_up().front();
+  const Link newcomer = roster_.line_up(std::nullopt).front();
   interrupt({.cause = Cause::kNodeJoined,
              .exit_code = exit_status::kLauncher,
              .message = waiting == 1 ? roster_.name(newcomer) + " joined"
                                      : sformat("{} nodes joined", waiting),
              .host = roster_.find(newcomer)->hello.host});
+}
+
+bool Coordinator::would_growth_spoil_fit() const {
+  return record_.kept && record_.kept->world_size == worlds_.front().world_size;
+}
+
+void Coordinator::on(Link link, const Kept& kept) {
+  if (phase_ != Phase::kRunning || link != seats_.front().link) return;
+  const int world_size = worlds_.front().world_size;
+  const bool starts_again = calls_for_other_world(settings_, record_.kept, kept.version, world_size);
+  if (std::exchange(record_.kept, kept.version) != kept.version) save();
+  if (!starts_again) return;
+  interrupt({.cause = Cause::kRestartRequest,
+             .exit_code = exit_status::kLauncher,
+             .message = sformat("step {} was kept by {}, and this world has {}", kept.version->step,
+                                count_of(kept.version->world_size, "rank"), world_size)});
 }
 
 void Coordinator::on(Link link, const Alert& alert) {

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "keep/version_json.hpp"
 
 namespace launch::cluster {
 namespace {
@@ -57,6 +58,7 @@ std::string encode(const Record& record) {
   if (!record.payloads.empty()) json["payloads"] = record.payloads;
   if (!record.key_fingerprint.empty()) json["key_fingerprint"] = record.key_fingerprint;
   if (!record.signature.empty()) json["signature"] = record.signature;
+  if (record.kept) json["kept"] = *record.kept;
   if (record.ending) {
     json["exit_code"] = record.ending->exit_code;
     json["message"] = record.ending->message;
@@ -79,6 +81,7 @@ std::optional<Record> decode(const std::string& text) {
     record.payloads = json.value("payloads", std::set<std::string>());
     record.key_fingerprint = json.value("key_fingerprint", "");
     record.signature = json.value("signature", "");
+    if (json.contains("kept")) record.kept = json.at("kept").get<keep::Version>();
     if (json.contains("exit_code")) {
       record.ending = {json.at("exit_code").get<int>(), json.at("message").get<std::string>()};
     }

@@ -1,6 +1,7 @@
 // What the launchers' messages put on the wire. Any change raises rpc::kProtocolVersion.
 
 #include "cluster/protocol/messages.hpp"
+#include "keep/version_json.hpp"
 #include "rpc/cbor.hpp"
 #include "supervise/outcome_json.hpp"
 
@@ -21,13 +22,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, result, sent_at, clock_lead)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Impatient, waited)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trouble, exit_code, why, cause)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leave, trouble)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Kept, version)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, job)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Prepare, serial, serves_store, fetch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(World, attempt, ledger, ticket, launcher, launchers, first_rank,
                                    world_size, role_first_rank, role_size, master_addr, master_port,
-                                   sent_at, key, newcomers)
+                                   sent_at, key, newcomers, kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Judged, verdict)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismissal, exit_code, why, other_job)
 

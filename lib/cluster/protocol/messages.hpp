@@ -8,6 +8,7 @@
 
 #include "base/time.hpp"
 #include "cluster/settings.hpp"
+#include "keep/version.hpp"
 #include "supervise/outcome.hpp"
 
 /// What a member and the coordinator tell each other. codec.cpp lists the members that travel.
@@ -97,8 +98,13 @@ struct Leave {
   Trouble trouble;
 };
 
+/// From a world's first node: the job's state, as it has been found or first kept in this attempt.
+struct Kept {
+  std::optional<keep::Version> version;
+};
+
 using ToCoordinator =
-    std::variant<Hello, Ready, Prepared, Alert, Finished, Impatient, Trouble, Leave>;
+    std::variant<Hello, Ready, Prepared, Alert, Finished, Impatient, Trouble, Leave, Kept>;
 
 // From the coordinator.
 
@@ -133,6 +139,7 @@ struct World {
   double sent_at = 0;  ///< by the coordinator's clock
   std::string key;     ///< none with a token
   std::vector<int> newcomers;
+  std::optional<keep::Version> kept;  ///< as the record has it
 };
 
 struct Judged {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "keep/version.hpp"
 #include "supervise/outcome.hpp"
 
 namespace launch::cluster {
@@ -28,6 +29,8 @@ struct Record {
   /// A new coordinator knows survivors by the key that they bring. The key itself is never stored.
   std::string key_fingerprint;
   std::string signature;  ///< of a job without --rdzv-id
+  /// A version of the job's kept state. It shows that there is one, and which worlds it fits.
+  std::optional<keep::Version> kept;
   std::optional<Ending> ending;
 };
 

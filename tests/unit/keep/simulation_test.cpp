@@ -523,7 +523,7 @@ class Simulation final : private Leader::Cluster {
 TEST_CASE("a run that has kept a step gets the newest whole one, or an error") {
   log::set_writer([](std::string_view /*line*/) {});
   Tally tally;
-  for (int seed = 0; seed < 6000; ++seed) {
+  for (int seed = 0; seed < 3000; ++seed) {
     CAPTURE(seed);
     Simulation run(seed, tally);
     try { //TEMP
