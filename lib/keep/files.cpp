@@ -149,12 +149,14 @@ void list_save(const std::string& path, const Version& version, Listing& listing
   listing.problems.push_back({version, sformat("{} cannot be listed: {}", path, error.message())});
 }
 
-/// Nothing if there is no such file. Throws Error, with words that follow its name.
-std::optional<Run> read_run(const std::string& path) {
+/// Nothing if there is no such file. Throws Error.
+std::optional<Run> read_run(const std::string& path) try {
   const auto text = os::read_file(path);
   if (text) return parse_run_file(*text);
   if (errno != ENOENT) throw launcher_error("cannot be read: {}", errno_text());
   return std::nullopt;
+} catch (const Error& error) {
+  throw launcher_error("{} {}", path, error.what());
 }
 
 }  // namespace
@@ -189,11 +191,10 @@ Listing list_saves(const std::string& folder) {
   }
   if (error)
     return {.problems = {{.text = sformat("{} cannot be listed: {}", folder, error.message())}}};
-  const std::string run_file = sformat("{}/{}", folder, kRunFile);
   try {
-    listing.run = read_run(run_file);
+    listing.run = read_run(sformat("{}/{}", folder, kRunFile));
   } catch (const Error& problem) {
-    listing.problems.push_back({.text = sformat("{} {}", run_file, problem.what())});
+    listing.problems.push_back({.text = problem.what()});
   }
   return listing;
 }
@@ -221,6 +222,9 @@ void write_piece(const std::string& folder, const Piece& piece, const Meter& met
 
 void write_run(const std::string& folder, const Run& run) {
   const std::string path = sformat("{}/{}", folder, kRunFile);
+  // A node that joins later may have a folder of its own, which nobody has checked.
+  if (const Run owner = read_run(path).value_or(Run()); owner.kept && owner.name != run.name)
+    throw launcher_error("it belongs to the run {}", printable(owner.name));
   const std::string text = format_run_file(run);
   if (os::read_file(path) != text) write_durably(path, [&](int fd) { put(fd, text); });
 }

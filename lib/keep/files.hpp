@@ -22,7 +22,7 @@ std::string path_of(const std::string& folder, const PieceId& id);
 
 Listing list_saves(const std::string& folder);
 
-/// A file appears whole or not at all. These throw std::system_error.
+/// A file appears whole or not at all. These throw std::system_error, or else Error.
 void write_piece(const std::string& folder, const Piece& piece, const Meter& meter);
 void write_run(const std::string& folder, const Run& run);
 

@@ -139,6 +139,9 @@ void Follower::list_folder() {
   const bool is_complete = attempt_->listing && attempt_->listing->problems.empty();
   if (is_complete || std::exchange(attempt_->is_listing, true)) return;
   folder_->list(in_this_attempt([this](Listing listing) {
+    const bool is_foreign =
+        run_ && listing.run && listing.run->kept && listing.run->name != run_->name;
+    if (is_foreign) listing = {};
     if (listing.pieces.size() > kMostFilesOfOthers) {
       std::erase_if(listing.pieces, [this](const PieceId& id) {
         return id.rank != 0 && !attempt_->seat.has_rank(id.rank);

@@ -89,14 +89,15 @@ std::optional<Order> Search::hear(const Stock& stock, TimePoint now, double wall
 // A folder belongs to a run once that has kept a step. One of release 0.2.0 has saves and no owner.
 Run Search::known_run(const Stock& stock) const {
   if (stock.run_of_job()) return *stock.run_of_job();
-  if (!stock.run_on_disk() || stock.versions().empty()) return {};
-  const Run& owner = *stock.run_on_disk();
-  if (owner.name == settings_.own.name) return owner;
-  throw launcher_error(
-      "--keep-dir {} belongs to the run {}, and this is {}; give it a folder of its own, or add "
-      "--name {} if it is the same run",
-      settings_.folder.value_or(""), printable(owner.name), settings_.own.name,
-      quote_words({printable(owner.name)}));
+  for (const auto& owner : stock.owners()) {
+    if (owner == settings_.own.name) continue;
+    throw launcher_error(
+        "--keep-dir {} belongs to the run {}, and this is {}; give it a folder of its own, or add "
+        "--name {} if it is the same run",
+        settings_.folder.value_or(""), printable(owner), settings_.own.name,
+        quote_words({printable(owner)}));
+  }
+  return stock.versions().empty() ? Run() : stock.run_on_disk().value_or(Run());
 }
 
 Restoration Search::plan(const Stock& stock, const Run& run) {

@@ -52,7 +52,10 @@ void Stock::take_word_of(const Status& status) {
   take_later(run_of_job_, status.run);
   if (!status.listing) return;
   take_later(run_on_disk_, status.listing->run);
-  if (const auto kept = status.listing->run.value_or(Run()).kept) versions_.insert(*kept);
+  if (const auto& run = status.listing->run; run && run->kept) {
+    versions_.insert(*run->kept);
+    owners_.insert(run->name);
+  }
   for (const auto& piece : status.listing->pieces) on_disk_.insert(piece.version);
   for (const auto& problem : status.listing->problems) {
     if (problem.save) on_disk_.insert(*problem.save);

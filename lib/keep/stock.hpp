@@ -32,6 +32,8 @@ class Stock {
   /// The run as this job last began with it, and as the folders have it.
   const std::optional<Run>& run_of_job() const { return run_of_job_; }
   const std::optional<Run>& run_on_disk() const { return run_on_disk_; }
+  /// The names of the runs that have kept a step in one of the folders.
+  const std::set<std::string>& owners() const { return owners_; }
 
   /// The next moves that bring every rank its piece. Nothing if some piece is nowhere.
   std::optional<std::vector<Move>> moves_for(const Version& version) const;
@@ -69,6 +71,7 @@ class Stock {
   Versions saves_;
   std::optional<Run> run_of_job_;
   std::optional<Run> run_on_disk_;
+  std::set<std::string> owners_;
 };
 
 }  // namespace launch::keep

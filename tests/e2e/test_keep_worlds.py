@@ -90,6 +90,24 @@ def test_a_fetch_that_fails_costs_no_state(nodes, hosts, lasts):
     nodes.finish(first, second.wait_for("rank 1 of 2 has 7"))
 
 
+def test_a_newcomers_folder_of_another_run_is_neither_used_nor_touched(nodes, launch):
+    hold_at(launch, 2)
+    script = launch.write(COUNTER)
+    other = launch.start("--keep-dir", "theirs", "--name", "other", script, "replicated", env=ENV)
+    other.wait_for("kept 2.").signal(signal.SIGTERM).wait(143)
+    before = {path: path.read_bytes() for path in launch.folder.glob("theirs/**/*.*")}
+
+    hold_at(launch, 7)
+    options = {"conf": AT_ONCE, "words": ["replicated"]}
+    first = counter(nodes, "1:2", "--keep-dir", "ours", **options).wait_for("kept 7.")
+    second = counter(nodes, "1:2", "--keep-dir", "theirs", **options)
+    second.wait_for("rank 1 of 2 has 7")
+    launch.write("", "done")
+    assert "it belongs to the run other" in second.wait(125).err
+    first.wait(0)
+    assert before == {path: path.read_bytes() for path in launch.folder.glob("theirs/**/*.*")}
+
+
 def test_a_state_that_went_with_its_node_ends_the_job(nodes):
     hold_at(nodes.launch, 4)
     first = counter(nodes, 2, "--keep-copies", 0).wait_for("coordinating")
@@ -218,9 +236,9 @@ def test_random_faults_never_start_the_run_over(nodes, launch, words, token):
 
 
 def last_kept(job):
-    """In its present attempt."""
-    steps = re.findall(r"kept (\d+)\.", job.out.rpartition(" has ")[2])
-    return min(map(int, steps[-2:]), default=0)
+    """By rank 0, in its present attempt."""
+    steps = re.findall(r"rank 0 kept (\d+)\.", job.out.rpartition("rank 0 of ")[2])
+    return int(steps[-1]) if steps else 0
 
 
 def is_running(pid):

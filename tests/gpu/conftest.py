@@ -41,4 +41,5 @@ def pytest_terminal_summary(terminalreporter):
     )
     for report in sorted(reports, key=lambda report: report.location[1]):
         name = report.location[2].removeprefix("test_").replace("_", " ")
-        write(f"{name:<60}{report.outcome:>9}{report.duration:>6.0f}s")
+        figure = dict(report.user_properties).get("figure", "")
+        write(f"{name:<64}{report.outcome:>9}{report.duration:>6.0f}s  {figure}".rstrip())

@@ -155,6 +155,87 @@ def test_a_time_out_names_the_stuck_rank_and_spoils_no_kept_step(hardware):
     assert job.report["attempts"][0]["root_cause"]["rank"] == hardware.ranks - 1
 
 
+def test_survivors_of_a_killed_peer_keep_no_wrong_step(hardware):
+    """Over sockets, torch aborts the collective, and the script runs on with what that has left."""
+    hardware.env |= {**WITH_RANKLAUNCH, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": 500}
+    body = """
+        import ranklaunch
+
+        if kept := ranklaunch.restore():
+            sys.stdout.write(f"step {kept[0]} has {kept[1].unique().tolist()}\\n")
+            sys.exit()
+        join()
+        total = torch.zeros(1 << 20, device=device)
+        for step in range(1, 10):
+            if step == 5:
+                dist.barrier()
+                total.sum().item()
+                if rank == world - 1:
+                    os.kill(os.getpid(), 9)
+            one = torch.ones_like(total)
+            dist.all_reduce(one)
+            total += one / world
+            ranklaunch.keep(step, total, replicated=True)
+    """
+    job = hardware.run(body, "--max-restarts", 1)
+    assert job.out.splitlines().count("step 4 has [4.0]") == hardware.ranks
+    assert job.report["attempts"][0]["root_cause"]["rank"] == hardware.ranks - 1
+
+
+def test_fsdp2_goes_on_exactly_from_its_kept_shards(hardware):
+    hardware.env |= WITH_RANKLAUNCH
+    body = """
+        import ranklaunch
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+
+        def train(steps, kept=None):
+            torch.manual_seed(0)
+            model = fully_shard(torch.nn.Linear(64, 64).to(device), mesh=mesh)
+            optimizer = torch.optim.Adam(model.parameters(), fused=on_gpu)
+            if kept:
+                model.load_state_dict(kept[0])
+                optimizer.load_state_dict(kept[1])
+            for step in steps:
+                data = torch.randn(8, 64, generator=torch.Generator().manual_seed(step * 9 + rank))
+                optimizer.zero_grad()
+                model(data.to(device)).square().mean().backward()
+                optimizer.step()
+            return [model.state_dict(), optimizer.state_dict()]
+
+        join()
+        mesh = init_device_mesh(device.type, (world,))
+        if kept := ranklaunch.restore():
+            resumed, undisturbed = train(range(5, 10), kept[1]), train(range(10))
+            assert resumed[0]["weight"].to_local().equal(undisturbed[0]["weight"].to_local())
+        else:
+            ranklaunch.keep(5, train(range(5)))
+        dist.barrier()
+        torch.zeros(1, device=device).item()
+        os._exit(0 if kept else 1)
+    """
+    assert "resume from step 5" in hardware.run(body, "--max-restarts", 1, "--linger", 1).err
+
+
+def test_gpu_state_is_kept_through_pinned_memory(hardware, record_property):
+    hardware.env |= WITH_RANKLAUNCH
+    body = """
+        import ranklaunch
+        from ranklaunch._keep_client import client
+
+        state = [torch.randn(1 << 24 if on_gpu else 99, device=device) for _ in range(16)]
+        size, times = sum(part.nbytes for part in state), []
+        for step in range(8):
+            start = time.perf_counter()
+            ranklaunch.keep(step, state)
+            times.append(time.perf_counter() - start)
+        for mapping in client()._mappings.values():
+            assert torch.frombuffer(mapping.memory, dtype=torch.uint8).is_pinned() == on_gpu
+        print(f"{size / min(times) / 1e9:.0f} GB/s")
+    """
+    record_property("figure", hardware.start(hardware.script(body)).wait(0).out.strip())
+
+
 def test_kept_state_is_right_while_its_memory_is_replaced(hardware):
     hardware.env |= WITH_RANKLAUNCH
     body = """
