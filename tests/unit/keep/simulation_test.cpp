@@ -210,8 +210,9 @@ class Simulation final : private Leader::Cluster {
     std::erase_if(kept_, [this](const Version& version) {
       const auto names_it = [&](const Node& node) {
         const auto& disk = node.launcher->disk;
+        const auto is_of_it = [&](const Piece& piece) { return piece.id.version == version; };
         return (disk && disk->run && disk->run->kept == version) ||
-               !node.follower().holdings().pieces_of(version, nullptr).empty();
+               std::ranges::any_of(node.follower().holdings().pieces(), is_of_it);
       };
       return !has_files(version) && std::ranges::none_of(nodes_, names_it);
     });
@@ -433,6 +434,8 @@ class Simulation final : private Leader::Cluster {
       const bool fits = !beginning.version || beginning.version->fits(world_size());
       ++tally_[!fits ? "another world" : best ? "out of reach" : "not whole"];
       REQUIRE((saw_fault_ || !best || !fits));
+      // The nodes may have changed their ranks, and what is reserved is not copied again.
+      copied_.reset();
       return;
     }
     if (!beginning.version) {
