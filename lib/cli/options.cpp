@@ -185,7 +185,7 @@ constexpr Option kOptions[] = {
    "The same, from a host file in the form of DeepSpeed, Open MPI or PBS.",
    [](Spec s, Text t) { s.hosts.file = filled(t); }, kNewer | kWholeJob | kNoVariable},
   {"remote-shell", kNodes, kText, "COMMAND", "How to reach a host. Default: ssh.",
-   [](Spec s, Text t) { s.hosts.remote_shell = filled(t); }, kNewer | kWholeJob | kNoVariable},
+   [](Spec s, Text t) { s.hosts.remote_shell = filled(t); }, kNewer | kSecret | kWholeJob | kNoVariable},
   {"nnodes", kNodes, kScalar, "N|MIN:MAX",
    "Nodes in the job; a range makes it elastic. Default: 1.",
    [](Spec s, Text t) { std::tie(s.rendezvous.min_nodes, s.rendezvous.max_nodes) = node_range(t); },
