@@ -15,13 +15,18 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
+# A task of a job array is named ARRAY_TASK. One task's SLURM_JOB_ID is that of the whole array, and
+# would requeue them all.
+task=${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}$task
+
 srun --cpus-per-task="$SLURM_CPUS_ON_NODE" \
   launch --signals-to-handle SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1 --shutdown-timeout 90 \
-  train.py --checkpoint model.pt "$@"
+  train.py --checkpoint "model$task.pt" "$@"
 status=$?
 
 # 128 + SIGUSR1. A job that has finished, failed or been cancelled stays out of the queue.
 if [ "$status" -eq 138 ]; then
-  scontrol requeue "$SLURM_JOB_ID"
+  scontrol requeue "$job"
 fi
 exit "$status"

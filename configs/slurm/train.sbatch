@@ -10,5 +10,9 @@
 #SBATCH --exclusive
 #SBATCH --time=4:00:00
 
+# Each task of a job array needs a checkpoint of its own.
+task=${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+
 # Without this option, SLURM may bind the launcher and all its ranks to one CPU.
-srun --cpus-per-task="$SLURM_CPUS_ON_NODE" launch --max-restarts 3 train.py --checkpoint model.pt "$@"
+srun --cpus-per-task="$SLURM_CPUS_ON_NODE" \
+  launch --max-restarts 3 train.py --checkpoint "model$task.pt" "$@"

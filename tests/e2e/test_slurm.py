@@ -303,3 +303,28 @@ def test_the_requeue_example_resumes_after_its_warning(slurm, rig, launch):
     wait_until(lambda: not rig.ask("squeue", "-h"), "the job's end")
     state = rig.ask("scontrol", "show", "job", job)
     assert "JobState=CANCELLED" in state and "Restarts=1" in state
+
+
+def test_the_requeue_example_in_a_job_array_requeues_only_its_own_task(slurm, rig, launch):
+    launch.write(
+        """
+        import os, signal, sys
+        task, again = os.environ["SLURM_ARRAY_TASK_ID"], "SLURM_RESTART_COUNT" in os.environ
+        print(task, sys.argv[2], file=open("runs", "a"), flush=True)
+        if task == "1" and not again:
+            signal.pause()
+        """,
+        "train.py",
+    )
+    script = ROOT / "configs" / "slurm" / "requeue.sbatch"
+    line = "sbatch --parsable --array 0-1 -N1 --gpus-per-node=1 -o out"
+    array = slurm(line, script).wait(0).out.strip()
+    runs = launch.folder / "runs"
+    wait_until(lambda: runs.exists() and runs.read_text().count("\n") == 2, "both tasks")
+    wait_until(lambda: rig.ask("squeue", "-ho", "%K") == "1", "the end of task 0")
+    # The last task is the one whose own id is the array's.
+    assert rig.ask("squeue", "-ho", "%A") == array
+    rig.ask("scancel", "--signal=USR1", f"{array}_1")
+    wait_until(lambda: runs.read_text().count("1 ") == 2, "the second run")
+    wait_until(lambda: not rig.ask("squeue", "-h"), "the array's end")
+    assert sorted(runs.read_text().splitlines()) == ["0 model_0.pt", *["1 model_1.pt"] * 2]
