@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <climits>
 #include <map>
 #include <set>
 #include <utility>
@@ -144,28 +145,58 @@ std::string without_comments(std::string_view text) {
   return kept;
 }
 
-// "[user@]host [slots=N] [max_slots=N] [port=N]", or "^host" to leave one out.
-void read_line(const std::string& line, Roll& roll) {
-  std::vector<std::string> names;
+// The KEY=VALUE words of a line, by the names that Open MPI, MPICH and DeepSpeed's kin give them.
+struct HostTraits {
   std::optional<int> slots;
+  std::optional<int> most_slots;
   std::optional<int> port;
-  for (const auto& word : split_hosts(replace_all(replace_all(line, " =", "="), "= ", "="))) {
-    const auto equals = word.find('=');
-    const std::string key = lower(word.substr(0, equals));
-    if (equals == std::string::npos) {
-      if (parse_integer(word)) throw usage_error("write a host's ranks as slots={}", word);
-      names.push_back(word);
-    } else if (key == "slots" || key == "cpu" || key == "count") {
-      slots = value::integer(word.substr(equals + 1), 1, job::kMaxRanksPerNode);
-    } else if (key == "port") {
-      port = value::integer(word.substr(equals + 1), 1, 65535);
-    } else if (key != "max_slots" && key != "max-slots") {
-      throw usage_error("expected slots=N or port=N, not '{}'", shorten(word, 60));
+  std::optional<std::string> user;
+
+  void read(const std::string& word) {
+    const std::string key = replace_all(lower(word.substr(0, word.find('='))), "-", "_");
+    const std::string text = word.substr(word.find('=') + 1);
+    const auto among = [&](std::string_view keys) { return contains(keys, " " + key + " "); };
+    if (among(" slots cpu count ")) {
+      slots = value::integer(text, 1, job::kMaxRanksPerNode);
+    } else if (among(" max_slots slots_max max_cpu cpu_max max_count count_max ")) {
+      most_slots = value::integer(text, 0, INT_MAX);
+    } else if (among(" port ")) {
+      port = value::integer(text, 1, 65535);
+    } else if (among(" user username user_name ")) {
+      user = text;
+    } else if (!among(" type boards sockets sockets_per_board cores cores_per_socket ")) {
+      // Those only describe the machine. Any other may be a slip that changes the count of ranks.
+      throw usage_error("expected slots=N, port=N or user=NAME, not '{}'", shorten(word, 60));
     }
   }
-  if (names.empty() && (slots || port)) throw usage_error("the line names no host");
-  for (const auto& name : names)
-    name.starts_with('^') ? roll.exclude(name.substr(1)) : roll.add(name, slots, port);
+
+  /// As in Open MPI, a lone limit is the count, and a limit of 0 is none.
+  std::optional<int> ranks() const {
+    if (most_slots.value_or(0) == 0) return slots;
+    if (slots > most_slots)
+      throw usage_error("slots={} is more than max_slots={}", *slots, *most_slots);
+    return slots ? *slots : value::integer(std::to_string(*most_slots), 1, job::kMaxRanksPerNode);
+  }
+};
+
+// "[user@]host [KEY=VALUE]...", or "^host" to leave one out.
+void read_line(const std::string& line, Roll& roll) {
+  std::vector<std::string> names;
+  HostTraits traits;
+  const auto words = split_hosts(replace_all(replace_all(line, " =", "="), "= ", "="));
+  for (const auto& word : words) {
+    if (parse_integer(word)) throw usage_error("write a host's ranks as slots={}", word);
+    contains(word, "=") ? traits.read(word) : names.push_back(word);
+  }
+  if (names.empty() && !words.empty()) throw usage_error("the line names no host");
+  for (const auto& name : names) {
+    if (name.starts_with('^')) {
+      roll.exclude(name.substr(1));
+    } else {
+      const bool needs_user = traits.user && !contains(name, "@");
+      roll.add(needs_user ? *traits.user + "@" + name : name, traits.ranks(), traits.port);
+    }
+  }
 }
 
 }  // namespace

@@ -8,10 +8,11 @@
 namespace launch::cli {
 namespace {
 
-// What a setting decides: its option or, for NAME=VALUE, that one name.
+// What a setting decides: its option or, if that may be repeated, one name or one value of it.
 std::string subject_of(const Setting& setting) {
   std::string subject(setting.option->name);
   if (setting.option->arity() != Arity::kRepeated) return subject;
+  if (setting.option->kind != Kind::kAssignment) return subject + " " + setting.value;
   const std::string name = setting.value.substr(0, setting.value.find('='));
   return subject + " " + (subject == "payload" ? upper(name) : name);
 }

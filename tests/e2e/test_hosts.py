@@ -324,6 +324,7 @@ CLEAN = [["gpu01", 4], ["gpu02", 4], ["me@login", 2]]
         "gpu01 cpu=4 max_slots=8\n/* old\nx */ gpu02 slots=4 // n\nme@login count=2\ny\n^y".encode(
             "utf-16"
         ),
+        b"gpu01 max_slots=4\ngpu02 slots=4 type=A100\nlogin user=me max-slots=2",
         b"gpu01\n" * 4 + b"gpu02\n" * 4 + b"me@login\n" * 2,
     ],
 )
@@ -339,6 +340,8 @@ def test_host_files_as_people_save_them(launch, content):
         ("a slots=2\n\na slots=4", "hosts:3: a is given with slots 2 and with 4"),
         ("-oProxyCommand", "hosts:1: '-oProxyCommand' is not the name of a host"),
         ("a;reboot", "is not the name of a host"),
+        ("a slot=8", "hosts:1: expected slots=N"),
+        ("a slots=8 max_slots=4", "slots=8 is more than max_slots=4"),
         ("a 8", "write a host's ranks as slots=8"),
         ("gpu[1-999999999999]", "up to 4096 hosts"),
         ("gpu[06-08]\n^gpu7", "hosts: ^gpu7 matches none of the hosts"),

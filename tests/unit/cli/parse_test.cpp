@@ -135,3 +135,29 @@ TEST_CASE("a job file in UTF-16 may hold any character, but no broken one") {
     CHECK(file_error(bad).starts_with("j.json: this is neither UTF-8 nor UTF-16"));
   }
 }
+
+TEST_CASE("sidecars add up, even if they begin with the same variable") {
+  const auto spec = parse({"--config=j", "--sidecar", "PORT=1 a", "t.py"}, {},
+                          R"({"sidecar": ["PORT=2 b", "PORT=1 a"]})");
+  CHECK(spec.sidecars == Words{"PORT=1 a", "PORT=2 b"});
+}
+
+TEST_CASE("a near miss of a role's reference is an error, and Hydra's references are not") {
+  const auto objection = [](const std::string& word) {
+    const std::string file = R"({"roles": {"server": {"command": ["s.py"]},
+        "trainer": {"command": ["t.py", ")" +
+                             word + R"("]}}})";
+    return error_of([&] { parse({"--config=j"}, {}, file); });
+  };
+  for (const auto& [typed, meant] : {std::pair{"${server.adress}", "${server.address}?"},
+                                     {"x=${server.addr}", "${server.address}?"},
+                                     {"${server.prot}", "${server.port}?"},
+                                     {"${server.Host}", "${server.host}?"},
+                                     {"${server.ports}", "${server.port}?"},
+                                     {"${replcia}", "${replica}?"}})
+    CHECK(objection(typed).find(std::string("did you mean ") + meant) != std::string::npos);
+  for (const char* word :
+       {"${trainer.lr}", "${trainer.loss}", "${trainer.cost}", "${trainer.opt}", "${trainer.part}",
+        "${data.adress}", "$${server.adress}", "${PORT}", "${ports}", "${server.}", "${}"})
+    CHECK(objection(word).empty());
+}
