@@ -122,7 +122,7 @@ void ProcessRunner::arrange(const job::Membership& membership) {
     if (meant.expired()) return;
     if (error) return listener_->on_error(*error);
     if (!standby_) return await_starter(meant);
-    standby_->confirm(attempt_->make_plan(), [this, meant](bool usable) {
+    standby_->confirm(attempt_->make_plan(), membership_.attempt > 0, [this, meant](bool usable) {
       if (meant.expired()) return;
       usable ? listener_->on_arranged() : await_starter(meant);
     });
@@ -269,7 +269,11 @@ void ProcessRunner::pass_on(int signal) {
 void ProcessRunner::set_suspended(bool suspended) {
   const int signal = suspended ? SIGSTOP : SIGCONT;
   if (attempt_) attempt_->signal(signal);
-  const auto spared = lasting_children();
+  auto spared = lasting_children();
+  if (standby_) {
+    standby_->set_suspended(suspended);
+    for (const pid_t pid : standby_->pids()) std::erase(spared, pid);
+  }
   for (const pid_t pid : os::descendants_of(::getpid(), spared)) os::signal_descendant(pid, signal);
 }
 

@@ -22,6 +22,7 @@ namespace launch::agent {
 namespace {
 
 constexpr Duration kReleasePatience = 1s;
+constexpr Duration kProbePatience = 1min;
 // An editor may save a file in several steps.
 constexpr Duration kAfterChange = 1s;
 
@@ -64,6 +65,7 @@ void Standby::start_after(Duration delay, std::function<plan::Plan()> foresee,
                           std::function<bool()> may_start) {
   foresee_ = std::move(foresee);
   may_start_ = std::move(may_start);
+  why_none_.clear();
   next_start_.start(delay, [this] { start(); });
 }
 
@@ -72,24 +74,25 @@ void Standby::hurry(Duration delay) {
 }
 
 void Standby::start() try {
+  if (suspended_) return next_start_.start(kAfterChange, [this] { start(); });
   if (given_up_ || !ranks_.empty() || !may_start_()) return;
   if (!with_.setup.command.is_python())
-    say_once(
-        sformat("{} runs ahead of each restart, up to its exec of Python; it must not look for the "
-                "newest checkpoint",
-                with_.setup.spec.program.name));
-  const plan::Plan plan = foresee_();
-  for (int index = 0; index < std::ssize(plan.ranks); ++index) start_rank(plan, index);
+    say_once(sformat("{} also runs beside the running ranks, up to its exec of Python",
+                     with_.setup.spec.program.name));
+  start_all(foresee_(), ranks_);
 } catch (const Error& error) {
-  say_once(sformat("the next restart will be a plain one: {}", error.what()));
-  dismiss();
+  lose(error.what());
 }
 
-void Standby::start_rank(const plan::Plan& plan, int index) {
+void Standby::start_all(const plan::Plan& plan, std::list<Rank>& into) {
+  for (int index = 0; index < std::ssize(plan.ranks); ++index)
+    start_rank(plan, index, into.emplace_back(), &into == &ranks_);
+}
+
+void Standby::start_rank(const plan::Plan& plan, int index, Rank& rank, bool gives_way) {
   const Setup& setup = with_.setup;
   const plan::RankPlan& planned = plan.ranks.at(index);
   auto [ours, theirs] = os::make_socket_pair(SOCK_SEQPACKET);
-  Rank& rank = ranks_.emplace_back();
   rank.env = planned.env;
   rank.channels =
       with_.relay.make_channels({planned.rank, planned.seat.local_rank, 1, setup.spec.role, ""});
@@ -124,11 +127,11 @@ void Standby::start_rank(const plan::Plan& plan, int index) {
   launch.env = plan::merge_environment(setup.env, env);
 
   using Started = std::variant<pid_t, std::string>;
-  const auto spawn = [start, &folder = with_.run_folder]() -> Started {
+  const auto spawn = [start, gives_way, &folder = with_.run_folder]() -> Started {
     try {
       folder.restore();  // without its hook it would not stop
       const pid_t pid = os::spawn(start->launch);
-      os::lower_priority(pid);
+      if (gives_way) os::lower_priority(pid);
       start->borrowed.clear();
       return pid;
     } catch (const Error& error) {
@@ -138,11 +141,9 @@ void Standby::start_rank(const plan::Plan& plan, int index) {
   starter_.run(spawn, [this, &rank, serial = serial_](const Started& started) {
     const pid_t* pid = std::get_if<pid_t>(&started);
     if (serial != serial_) return os::signal_group(pid != nullptr ? *pid : 0, SIGKILL);
-    if (pid == nullptr) {
-      say_once("the next restart will be a plain one: " + std::get<std::string>(started));
-      return dismiss();
-    }
+    if (pid == nullptr) return lose(std::get<std::string>(started));
     rank.pid = *pid;
+    if (suspended_) os::signal_group(*pid, SIGSTOP);
     with_.reaper.watch(*pid, [this, &rank](const os::Exit& exit) { on_exit(rank, exit); });
     listen(rank);
   });
@@ -165,24 +166,27 @@ void Standby::listen(Rank& rank) {
 
 void Standby::hear(Rank& rank, std::string_view message) {
   const std::string detail(trim(message.substr(std::min(message.find(' '), message.size()))));
+  if (message.starts_with("began")) {
+    rank.digest = detail;
+    return compare_with_probes();
+  }
   if (message.starts_with("unfit")) return give_up(detail);
   if (message.starts_with("stale")) {
     log::debug("--standby: {} has changed", detail);
-    dismiss();
+    lose(detail + " has changed");
     return next_start_.start(kAfterChange, [this] { start(); });
   }
   rank.ready = true;
   if (!detail.empty()) say_once(detail);
-  if (!all_ready()) return;
+  if (!all_ready() || !probes_.empty()) return;
   on_confirmed_ ? end_confirmation(true) : log::debug("--standby: the next ranks are ready");
 }
 
 void Standby::on_exit(const Rank& rank, const os::Exit& exit) {
   os::signal_group(rank.pid, SIGKILL);
-  say_once(
-      sformat("a rank that stood by ended with status {}, so the next restart will be a plain one",
-              exit.status()));
-  dismiss();
+  const std::string what = sformat("a rank that stood by ended with status {}", exit.status());
+  if (!on_confirmed_) say_once(what);
+  lose(what);
 }
 
 bool Standby::all_ready() const {
@@ -191,25 +195,57 @@ bool Standby::all_ready() const {
 
 // Serving an attempt.
 
-void Standby::confirm(const plan::Plan& plan, std::function<void(bool)> done) {
+void Standby::confirm(const plan::Plan& plan, bool is_restart, std::function<void(bool)> done) try {
   next_start_.cancel();
   on_confirmed_ = std::move(done);
-  bool fits = all_ready();
+  is_restart_ = is_restart;
+  if (const auto why = misfit(plan)) return lose(*why);
+  if (with_.setup.interpreter_is_native) return ask_again();
+  start_all(plan, probes_);
+  patience_.start(kProbePatience, [this] {
+    lose("the wrapper did not start Python within " + format_duration(kProbePatience));
+  });
+} catch (const Error& error) {
+  lose(error.what());
+}
+
+std::optional<std::string> Standby::misfit(const plan::Plan& plan) const {
+  if (ranks_.empty())
+    return why_none_.empty() ? "the next ranks had not been started yet" : why_none_;
+  if (!all_ready()) return "the next ranks had not finished their imports";
   auto planned = plan.ranks.begin();
-  for (const auto& rank : ranks_)
-    fits =
-        fits && plan::late_changes(rank.env, (planned++)->env, with_.setup.interpreter_is_native);
-  if (!fits) {
-    if (!ranks_.empty())
-      log::debug("--standby: the ranks {}",
-                 all_ready() ? "were meant for another world" : "are not ready");
-    return dismiss();
+  for (const auto& rank : ranks_) {
+    const Environment& env = (planned++)->env;
+    if (plan::late_changes(rank.env, env, with_.setup.interpreter_is_native)) continue;
+    std::vector<std::string> names;
+    for (const auto& [name, value] : env) {
+      Environment changed = rank.env;
+      changed[name] = value;
+      if (!plan::late_changes(rank.env, changed, with_.setup.interpreter_is_native))
+        names.push_back(name);
+    }
+    return "the next ranks were started with another " +
+           (names.empty() ? "environment" : list_some(names));
   }
+  return std::nullopt;
+}
+
+void Standby::compare_with_probes() {
+  if (probes_.empty() || std::ranges::count(probes_, "", &Rank::digest) > 0) return;
+  if (!std::ranges::equal(ranks_, probes_, {}, &Rank::digest, &Rank::digest))
+    return lose("the wrapper now gives Python other arguments or variables, or another folder");
+  end_all(probes_);
+  ask_again();
+}
+
+void Standby::ask_again() {
   for (auto& rank : ranks_) {
     rank.ready = false;
     os::send_with_fds(rank.socket.get(), "?", {});
   }
-  patience_.start(kReleasePatience, [this] { dismiss(); });
+  patience_.start(kReleasePatience, [this] {
+    lose("a rank that stood by did not answer within " + format_duration(kReleasePatience));
+  });
 }
 
 void Standby::end_confirmation(bool usable) {
@@ -220,7 +256,12 @@ void Standby::end_confirmation(bool usable) {
 
 std::vector<Standby::Released> Standby::release(const plan::Plan& plan) {
   std::vector<Released> released;
-  if (!std::exchange(confirmed_, false) || !all_ready()) {
+  const bool confirmed = std::exchange(confirmed_, false);
+  if (!confirmed || !all_ready()) {
+    if (confirmed) {
+      why_none_ = "a rank that stood by has ended";
+      say_why_plain();
+    }
     dismiss();
     return released;
   }
@@ -244,23 +285,42 @@ void Standby::give_up(const std::string& why) {
   dismiss();
 }
 
+void Standby::lose(const std::string& why) {
+  why_none_ = why;
+  if (on_confirmed_ || confirmed_) say_why_plain();
+  dismiss();
+}
+
 void Standby::dismiss() {
-  for (const auto& rank : ranks_) {
-    with_.reaper.forget(rank.pid);
-    os::signal_group(rank.pid, SIGKILL);
-  }
-  ranks_.clear();
+  end_all(ranks_);
+  end_all(probes_);
   ++serial_;
   next_start_.cancel();
   end_confirmation(false);
 }
 
+void Standby::end_all(std::list<Rank>& ranks) const {
+  for (const auto& rank : ranks) {
+    with_.reaper.forget(rank.pid);
+    os::signal_group(rank.pid, SIGKILL);
+  }
+  ranks.clear();
+}
+
 std::vector<pid_t> Standby::pids() const {
   std::vector<pid_t> all;
-  for (const auto& rank : ranks_) {
-    if (rank.pid != 0) all.push_back(rank.pid);
+  for (const auto* ranks : {&ranks_, &probes_}) {
+    for (const auto& rank : *ranks) {
+      if (rank.pid != 0) all.push_back(rank.pid);
+    }
   }
   return all;
+}
+
+// Having given up, it has said why for all restarts.
+void Standby::say_why_plain() const {
+  if (is_restart_ && !given_up_)
+    log::say("--standby: this restart is a plain one: {}", printable(why_none_));
 }
 
 void Standby::say_once(const std::string& line) {

@@ -218,9 +218,11 @@ def test_if_one_dies_or_freezes_the_restart_is_a_plain_one(launch, number):
     if number == signal.SIGKILL:
         job.wait_for("ended with status 137")
     assert not any(rank["early"] for rank in restart(launch, job, 2))
+    why = "ended with status 137" if number == signal.SIGKILL else "did not answer"
+    job.wait_for(f"this restart is a plain one: a rank that stood by {why}")
     job.wait_for(STANDING_BY, 2)
     assert all(rank["early"] for rank in restart(launch, job, 2))
-    stop(job)
+    assert stop(job).err.count("a plain one") == 1
 
 
 @pytest.mark.parametrize(

@@ -23,10 +23,14 @@ LATE = {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTI
 # Python's audit events, by what the code is about to do.
 EVENTS = {
     "changes a file": "os.mkdir os.remove os.rename os.rmdir os.link os.symlink os.truncate "
-    "os.chmod os.chown os.utime sqlite3.connect fcntl.flock fcntl.lockf os.lockf",
+    "os.chmod os.chown os.utime os.setxattr os.removexattr sqlite3.connect fcntl.flock fcntl.lockf "
+    "os.lockf",
     "lists a folder": "os.listdir os.scandir",
-    "uses the network": "socket.bind socket.connect socket.sendto socket.sendmsg",
+    "uses shared memory": "mmap.__new__",
+    "uses the network": "socket.bind socket.connect socket.sendto socket.sendmsg "
+    "socket.getaddrinfo socket.gethostbyname",
     "starts a process": "subprocess.Popen os.system os.exec os.fork os.forkpty os.posix_spawn",
+    "starts a thread": "_thread.start_new_thread",
     "sends a signal": "os.kill os.killpg",
     "reads its input": "builtins.input builtins.breakpoint",
 }
@@ -35,15 +39,21 @@ DEEDS = {event: deed for deed, events in EVENTS.items() for event in events.spli
 # Functions whose work raises no such event, by their module and name.
 FUNCTIONS = {
     ("threading", "start"): "starts a thread",
+    ("multiprocessing.shared_memory", "__init__"): "uses shared memory",
     ("torch.serialization", "save"): "changes a file",
     ("torch.cuda", "_lazy_init"): "uses a GPU",
     ("torch.xpu", "_lazy_init"): "uses a GPU",
 }
-# Those of os.path and pathlib that look at a file. Each has the path as its first argument.
-LOOKS = {"exists", "lexists", "isfile", "isdir", "getmtime", "getsize", "stat", "is_file", "is_dir"}
-LOOKS |= {"realpath", "resolve", "readlink", "islink", "is_symlink"}
-PATH_MODULES = ("genericpath", "posixpath", "pathlib")
+# The same for those of `os`, which are native. All of os.path and pathlib goes through them.
+LOOKS = ["stat", "lstat", "access", "readlink", "getxattr", "listxattr"]
+OS_DEEDS = {"mkfifo": "changes a file", "mknod": "changes a file", "statvfs": "measures a disk"}
+# These hand their caller a file's times or size, where others only tell its kind.
+TELL_TIMES = {"stat", "lstat", "getmtime", "getctime", "getatime", "getsize"}
 
+_KIND, _FILE, _FOLDER, _PIPE = 0o170000, 0o100000, 0o040000, 0o010000
+_LONGEST_PATH = 4096
+_PACKAGES = ".dist-info"  # whatever pip installs, upgrades or removes has such a folder
+_stat = os.stat
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NOT_OWN = ("<", os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 
@@ -61,54 +71,176 @@ def is_standard(file: str) -> bool:
     return not is_own(file) and not is_installed(file) and "importlib" not in file
 
 
-def state_of(path: str) -> object:
+def info_of(path: "Any") -> "Any":
     try:
-        info = os.stat(path)
+        return _stat(path)
     except (OSError, ValueError):
         return None
+
+
+def kind_of(path: "Any") -> int:
+    return int(info.st_mode & _KIND) if (info := info_of(path)) else 0
+
+
+def has_content(path: "Any") -> bool:
+    return kind_of(path) == _FILE and bool(getattr(info_of(path), "st_size", 0))
+
+
+def state_of(path: str) -> object:
+    info = info_of(path)
     # A folder changes with every file in it, and a device is not read for its content.
-    is_file = info.st_mode & 0o170000 == 0o100000
-    content = (info.st_ino, info.st_size, info.st_mtime_ns) if is_file else info.st_mode
+    content = info and info.st_mode
+    if info and info.st_mode & _KIND == _FILE:
+        content = info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
     return content, os.path.realpath(path)  # a link named `latest` may lead elsewhere
+
+
+def is_live(path: str) -> bool:
+    """Whether it shows what running ranks change, with no time stamp that would tell."""
+    if path.startswith("/proc/"):
+        ours = path.startswith(("/proc/self", f"/proc/{os.getpid()}", "/proc/sys", "/proc/cpuinfo"))
+        return not ours and "/fd" not in path
+    return path.startswith("/dev/shm/") and kind_of(path) == _FILE and not path.endswith(".py")
+
+
+class ModuleFolder:
+    """A folder in which imports have looked, and whose listing decided what they found."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._stamp: object = None
+        self._entries: dict[str, set[str]] = {}
+        self._refresh()
+        self._seen = {_PACKAGES: self._entries.get(_PACKAGES)}
+
+    def note(self, module: str) -> None:
+        self._refresh()  # a library may write a module, and then import it
+        self._seen[module] = self._entries.get(module)
+
+    def changed_entry(self) -> "str | None":
+        self._refresh()
+        for module, seen in self._seen.items():
+            if (now := self._entries.get(module)) != seen:
+                return os.path.join(self._path, min((now or set()) ^ (seen or set())))
+        return None
+
+    def _refresh(self) -> None:
+        stamp = (info := info_of(self._path)) and (info.st_ino, info.st_mtime_ns, info.st_size)
+        if stamp == self._stamp:
+            return
+        try:
+            entries = os.listdir(self._path)
+        except PermissionError:
+            return  # the script has given up its privileges
+        except OSError:
+            entries = []
+        self._stamp, self._entries = stamp, {}
+        for entry in entries:
+            name, _, suffix = entry.partition(".")
+            if entry.endswith(_PACKAGES):
+                self._entries.setdefault(_PACKAGES, set()).add(entry)
+            elif suffix in ("", "py", "pyc") or entry.endswith(".so"):
+                self._entries.setdefault(name, set()).add(entry)
+
+
+class WatchedFunction:
+    """Stands in for a function of `os`. Libraries keep it, and look for it in `os.supports_fd`."""
+
+    def __init__(self, real: "Any", notify: "Callable[..., None]") -> None:
+        self.__wrapped__ = real
+        self._notify = notify
+
+    def __call__(self, *args: "Any", **options: "Any") -> "Any":
+        self._notify(self.__wrapped__.__name__, args[0] if args else options.get("path"), options)
+        return self.__wrapped__(*args, **options)
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> "Any":
+        return __import__("pkgutil").resolve_name, (f"os:{self.__name__}",)
 
 
 class Guard:
     # How the names of the modules begin whose functions `on_call` must hear of.
-    MODULES = (*(module for module, _ in FUNCTIONS), *PATH_MODULES)
+    MODULES = tuple(module for module, _ in FUNCTIONS)
 
     def __init__(self, pause: "Callable[[str], None]", volatile: "set[str]") -> None:
         """`pause` gets the place and the deed. `volatile` are files that are known to change."""
         self.files: dict[str, object] = {}
         self.sources: list[str] = []  # those of the files that are the user's code
+        self._main = vars(sys.modules["__main__"])
+        # The globals of the user's modules, by their id. `on_call` must hear of what these call.
+        self.own_scopes: dict[int, object] = {id(self._main): self._main}
+        self._module_folders: dict[str, ModuleFolder] = {}
         self._pause = pause
         self._volatile = volatile
         self._thread = __import__("_thread").get_ident
         self._main_thread = self._thread()
-        self._main = vars(sys.modules["__main__"])
         self._plain_environ: Any = type(os.environ)
         self._on = True
+        self._looking = False  # at a file, for the guard's own sake
         self._watch_variables()
+        for name in (*LOOKS, *OS_DEEDS):
+            setattr(os, name, WatchedFunction(getattr(os, name), self._on_os_call))
+        sys.meta_path.insert(0, self)
         sys.addaudithook(self._on_event)
 
     def switch_off(self) -> None:
         self._on = False
         os.environ.__class__ = os.environb.__class__ = self._plain_environ
+        for name in (*LOOKS, *OS_DEEDS):
+            if isinstance(function := getattr(os, name), WatchedFunction):
+                setattr(os, name, function.__wrapped__)
+        # A new list, since an import under way is going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def changed_file(self) -> "str | None":
-        return next((path for path, state in self.files.items() if state_of(path) != state), None)
+        files = (path for path, state in self.files.items() if state_of(path) != state)
+        modules = filter(None, (folder.changed_entry() for folder in self._module_folders.values()))
+        return next(files, None) or next(modules, None)
 
     def note_source(self, file: str) -> None:
         path = os.path.abspath(file)
-        if path not in self.files:
-            self.files[path] = state_of(path)
+        if path not in self.sources:
+            self._remember(path)
             self.sources.append(path)
 
+    def find_spec(self, name: str, folders: "Any" = None, _target: object = None) -> None:
+        """A finder that finds nothing. A module that is missing now may be there at the restart."""
+        if not self._watches():
+            return
+        self._looking = True
+        try:
+            if scope := getattr(sys.modules.get(name.rpartition(".")[0]), "__file__", None):
+                folders = folders if is_own(scope) else []
+            for folder in sys.path if folders is None else folders:
+                if isinstance(folder, str):
+                    path = os.path.abspath(folder)
+                    if path not in self._module_folders:
+                        self._module_folders[path] = ModuleFolder(path)
+                    self._module_folders[path].note(name.rpartition(".")[2])
+        finally:
+            self._looking = False
+
     def on_call(self, frame: "FrameType") -> None:
-        module, name = frame.f_globals["__name__"], frame.f_code.co_name
-        if deed := FUNCTIONS.get((module, name)):
-            self._judge(deed, frame, always=name == "_lazy_init")
-        elif name in LOOKS and module.startswith(PATH_MODULES):
-            self._note_file(frame.f_locals.get(frame.f_code.co_varnames[0]), frame)
+        code, caller = frame.f_code, frame.f_back
+        if deed := FUNCTIONS.get((frame.f_globals.get("__name__", ""), code.co_name)):
+            self._judge(deed, frame, always=code.co_name == "_lazy_init")
+        elif caller and id(caller.f_globals) in self.own_scopes and is_installed(code.co_filename):
+            # A library may open a file in native code, as h5py and safetensors do.
+            for value in list(frame.f_locals.values()):
+                if issubclass(type(value), (str, os.PathLike)):
+                    self._note_file(value, frame)
+
+    def _watches(self) -> bool:
+        return self._on and not self._looking and self._thread() == self._main_thread
 
     def _on_event(self, event: str, args: "tuple[Any, ...]") -> None:
         if not self._on:
@@ -117,27 +249,56 @@ class Guard:
             if event != "os.mkdir" or not os.path.isdir(args[0]):
                 self._judge(DEEDS[event], sys._getframe())
         elif event == "open":
-            if not args[2] & _WRITES:
-                self._note_file(args[0], sys._getframe())
-            elif not isinstance(args[0], int) and args[0] != os.devnull:
-                self._judge("changes a file", sys._getframe())
+            self._on_open(args[0], args[2], sys._getframe())
         elif event == "exec" and is_own(file := getattr(args[0], "co_filename", "<")):
             self.note_source(file)
+            self._note_scope(file)
         elif event == "compile" and isinstance(args[1], str) and is_own(args[1]):
             self.note_source(args[1])  # it may have a syntax error, and never run
         elif event == "sys.settrace":
             self._judge("is traced", sys._getframe(), always=True)
 
+    def _on_open(self, path: "Any", flags: int, frame: "FrameType") -> None:
+        if isinstance(path, int) or path == os.devnull:
+            return
+        if flags & _WRITES:
+            # Not even a library may empty a file, which the running ranks may be writing.
+            self._judge("changes a file", frame, bool(flags & os.O_TRUNC) and has_content(path))
+        elif isinstance(path, str) and path.endswith(".py") and is_own(path):
+            self.note_source(path)  # it may be missing
+        elif kind_of(path) == _PIPE:
+            self._judge("reads a pipe", frame)
+        else:
+            self._note_file(path, frame)
+
+    def _on_os_call(self, name: str, path: "Any", options: "dict[str, Any]") -> None:
+        if not self._watches():
+            return
+        caller: Any = sys._getframe(2)
+        if name in OS_DEEDS:
+            self._judge(OS_DEEDS[name], caller)
+        elif options.get("dir_fd") is not None:
+            self._judge("lists a folder", caller)
+        elif own := self._own_frame(caller):
+            while caller is not own and caller.f_code.co_name in TELL_TIMES:
+                caller = caller.f_back
+            tells_times = caller is own and name in TELL_TIMES
+            self._note_file(path, own, changes=tells_times and kind_of(path) == _FOLDER)
+
     def _own_frame(self, frame: "FrameType | None") -> "FrameType | None":
         """The user's frame on whose behalf `frame` runs; none inside a library's import."""
-        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-            if frame.f_globals is self._main or is_own(frame.f_code.co_filename):
+        while frame:
+            code = frame.f_code
+            if frame.f_globals is self._main or is_own(code.co_filename):
                 return frame
+            # pkgutil.get_data reads through a module's loader.
+            if code.co_filename.startswith("<frozen importlib") and code.co_name != "get_data":
+                break
             frame = frame.f_back
         return None
 
     def _judge(self, deed: str, frame: "FrameType", always: bool = False) -> None:
-        if not self._on or self._thread() != self._main_thread:
+        if not self._watches():
             return
         own = self._own_frame(frame)
         if own:
@@ -145,14 +306,30 @@ class Guard:
         elif always:
             self._pause(f"an import {deed}")
 
-    def _note_file(self, path: "Any", frame: "FrameType") -> None:
-        if not isinstance(path, (str, bytes, os.PathLike)) or not self._own_frame(frame):
+    def _note_file(self, path: "Any", frame: "FrameType", changes: bool = False) -> None:
+        if not self._watches() or not isinstance(path, (str, bytes, os.PathLike)):
             return
-        path = os.path.abspath(os.fsdecode(path))
-        if path in self._volatile:
+        path = os.fsdecode(path)
+        if "\0" in path or len(path) > _LONGEST_PATH or not self._own_frame(frame):
+            return
+        # Not `abspath`, which would drop a link that stands before "..".
+        path = os.path.join(os.getcwd(), path) if ".." in path else os.path.abspath(path)
+        if changes or path in self._volatile or is_live(path):
             self._judge(f"looks at {os.path.basename(path)}, which changes", frame)
-        elif not path.startswith(("/proc/", "/sys/")):
-            self.files.setdefault(path, state_of(path))
+        elif is_own(path) and not path.startswith(("/proc/", "/sys/")):
+            self._remember(path)
+
+    def _remember(self, path: str) -> None:
+        if path not in self.files:
+            looking, self._looking = self._looking, True
+            self.files[path] = state_of(path)
+            self._looking = looking
+
+    def _note_scope(self, file: str) -> None:
+        """A module that is about to run is the last that has entered sys.modules."""
+        scope = getattr(next(reversed(sys.modules.values())), "__dict__", {})
+        if scope.get("__file__") == file:
+            self.own_scopes[id(scope)] = scope
 
     def _watch_variables(self) -> None:
         guard = self

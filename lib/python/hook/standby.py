@@ -27,12 +27,12 @@ VOLATILE_LIST = os.path.join(os.path.dirname(__file__), "volatile")
 
 
 def has_import(node: "Any") -> bool:
+    """On the way that the statement takes if nothing fails."""
     if isinstance(node, (_ast.Import, _ast.ImportFrom)):
         return True
-    if not isinstance(node, (_ast.If, _ast.Try, _ast.With, _ast.ExceptHandler)):
+    if not isinstance(node, (_ast.If, _ast.Try, _ast.With)):
         return False
-    blocks = (getattr(node, name, ()) for name in ("body", "handlers", "orelse", "finalbody"))
-    return any(has_import(child) for block in blocks for child in block)
+    return any(map(has_import, [*node.body, *getattr(node, "orelse", ())]))
 
 
 def begins_the_work(node: "Any") -> bool:
@@ -41,18 +41,37 @@ def begins_the_work(node: "Any") -> bool:
     return isinstance(node, (_ast.For, _ast.While)) or getattr(subject, "id", "") == "__name__"
 
 
-def first_line_after_imports(source: bytes) -> float:
+def lines_after_imports(block: "list[Any]") -> "list[range]":
+    """Those from which the block leads to no more imports."""
+    length = max((n for n, node in enumerate(block, 1) if has_import(node)), default=0)
+    lines = [lines_of(node) for node in block[length:]]
+    if length:
+        last = block[length - 1]
+        orelse = getattr(last, "orelse", [])
+        parts = [orelse, *(handler.body for handler in getattr(last, "handlers", ()))]
+        if not (isinstance(last, _ast.Try) and any(map(has_import, orelse))):
+            parts.append(getattr(last, "body", []))
+        for part in [*parts, getattr(last, "finalbody", [])]:
+            lines += lines_after_imports(part)
+    return lines
+
+
+def lines_of(node: "Any") -> range:
+    first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+    return range(first, node.end_lineno + 1)
+
+
+def stop_lines(source: bytes) -> "list[range]":
     body = compile(source, "<script>", "exec", _ast.PyCF_ONLY_AST).body
-    length = 0
-    for position, node in enumerate(body):
-        if begins_the_work(node):
-            break
-        if has_import(node):
-            length = position + 1
-    if length == len(body):
-        return float("inf")
-    parts = [body[length], *getattr(body[length], "decorator_list", [])]
-    return min(int(part.lineno) for part in parts)
+    work = next((n for n, node in enumerate(body) if begins_the_work(node)), len(body))
+    return lines_after_imports(body[:work]) + [lines_of(node) for node in body[work:]]
+
+
+def digest_of_start() -> str:
+    """Of what a wrapper can have chosen. The error file's name is of no use to one."""
+    variables = sorted(item for item in os.environ.items() if item[0] != "TORCHELASTIC_ERROR_FILE")
+    start = sys.executable, sys.argv, read("/proc/self/cmdline"), os.getcwd(), variables
+    return str(__import__("_imp").source_hash(0, ascii(start).encode()).hex())
 
 
 def read(path: str) -> bytes:
@@ -114,19 +133,22 @@ class Standby:
         self._silent_input = os.fstat(0).st_ino if os.fstat(0).st_mode & 0o010000 else None
         self._variables = dict(os.environ)
         self._main = vars(sys.modules["__main__"])
-        self._stop_line = 0.0
+        self._stop_lines: list[range] | None = None
+        self._has_raised = False
         self._rest_of_script = b""
         self._released = False
         self._priority = SessionPriority()
         # Until it waits, where the script's handlers can be put aside.
         self._held_back = WARNINGS - _signal.pthread_sigmask(_signal.SIG_BLOCK, WARNINGS)
         self._watched_modules: tuple[str, ...] = ()
+        self._own_scopes: dict[int, object] = {}
         traced = sys.gettrace()
         sys.settrace(self._on_call)
         self._guard: Any = make_guard(
             self._pause_early, set(os.fsdecode(read(VOLATILE_LIST)).split("\0"))
         )
         self._watched_modules = self._guard.MODULES
+        self._own_scopes = self._guard.own_scopes
         if traced:
             self._pause_early("a debugger or a coverage tool traces the script")
             sys.settrace(traced)
@@ -135,24 +157,32 @@ class Standby:
         # Imports make millions of calls, so most must cost no more than these lines. Even reading
         # `f_code` is slow, since it raises an audit event.
         if frame.f_globals is not self._main:
-            if f"{frame.f_globals.get('__name__')}".startswith(self._watched_modules):
+            caller = frame.f_back
+            if f"{frame.f_globals.get('__name__')}".startswith(self._watched_modules) or (
+                caller and id(caller.f_globals) in self._own_scopes
+            ):
                 self._guard.on_call(frame)
             return None
-        if frame.f_code.co_name != "<module>" or self._stop_line:
+        if frame.f_code.co_name != "<module>" or self._stop_lines is not None:
             return None
         self._guard.note_source(frame.f_code.co_filename)
         source = read(frame.f_code.co_filename)
+        everywhere = [range(sys.maxsize)]
         try:
-            self._stop_line = first_line_after_imports(source) if source else 1
+            self._stop_lines = stop_lines(source) if source else everywhere
         except (SyntaxError, ValueError):
-            self._stop_line = 1  # it has just been edited, which the guard will notice
-        if self._stop_line != float("inf"):
-            self._rest_of_script = b"\n".join(source.splitlines()[int(self._stop_line) - 1 :])
+            self._stop_lines = everywhere  # it has just been edited, which the guard will notice
+        first = min((lines.start for lines in self._stop_lines), default=sys.maxsize)
+        self._rest_of_script = b"\n".join(source.splitlines()[max(first - 1, 0) :])
         return self._on_line
 
     def _on_line(self, frame: "FrameType", event: str, _arg: object) -> "Any":
-        at_end = event == "return" and self._stop_line == float("inf")
-        if not self._released and (frame.f_lineno >= self._stop_line or at_end):
+        if self._released:
+            return None
+        # An import that fails now may succeed at the restart, so the failure is not held for it.
+        at_end = event == "return" and not self._has_raised
+        self._has_raised = event == "exception"
+        if at_end or any(frame.f_lineno in lines for lines in self._stop_lines or ()):
             self._load_what_torch_would()
             self._pause("")
         return self._on_line
@@ -188,6 +218,9 @@ class Standby:
         for name, value in changes.items():
             if os.environ.get(name) == self._variables.get(name):  # unless the script has set it
                 os.environ[name] = value
+        # Python would never look again at a folder of sys.path that was missing.
+        for folder in [name for name, finder in sys.path_importer_cache.items() if not finder]:
+            del sys.path_importer_cache[folder]
         os.close(self._launcher)
         if self._real_input is not None:
             if os.fstat(0).st_ino == self._silent_input:
@@ -197,6 +230,7 @@ class Standby:
     def _wait(self, note: str) -> "dict[str, str]":
         if holds_gpu_memory():
             self._leave("unfit an import takes memory on a GPU")
+        alarm = _signal.setitimer(_signal.ITIMER_REAL, 0)
         # A scheduler may signal every process, and the script's handlers would save a stale state.
         numbers = [n for n in _signal.valid_signals() if callable(_signal.getsignal(n))]
         handlers = {number: _signal.signal(number, lambda *_: None) for number in numbers}
@@ -217,6 +251,7 @@ class Standby:
                 os._exit(0)
         for number, handler in handlers.items():
             _signal.signal(number, handler)
+        _signal.setitimer(_signal.ITIMER_REAL, *alarm)
         return dict(entry.split("=", 1) for entry in os.fsdecode(packet[1:]).split("\0")[:-1])
 
     def _leave_if_stale(self) -> None:
@@ -224,7 +259,7 @@ class Standby:
         if path is None:
             return
         # Such as a checkpoint: the next ones stop before they look at it. An edit to code is rare.
-        if path not in self._guard.sources:
+        if path in self._guard.files and path not in self._guard.sources:
             with open(VOLATILE_LIST, "ab") as file:
                 file.write(os.fsencode(path) + b"\0")
         self._leave(f"stale {path}")
@@ -241,6 +276,7 @@ def start(make_guard: "Any", launcher: int, real_input: "int | None" = None) -> 
         os.write(launcher, b"unfit the wrapper runs a Python before the one that it execs")
         _signal.pause()
         os._exit(0)
+    os.write(launcher, f"began {digest_of_start()}".encode())
     for fd in launcher, real_input:
         if fd is not None:
             os.set_inheritable(fd, False)
