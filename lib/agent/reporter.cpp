@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "cluster/cluster.hpp"
+#include "history/entries.hpp"
+#include "job/secrets.hpp"
 #include "job/shown.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
@@ -31,6 +33,14 @@ void append_step_summary(const ReportFile& summary) {
   if (const int error = file ? os::write_all(file.get(), summary.text) : errno)
     throw Error(
         0, sformat("cannot write the step summary to {}: {}", summary.path, errno_text(error)));
+}
+
+// For the formats that escape their text, in which a secret could not be found afterwards.
+void hide_in_cause(supervise::Verdict& verdict, const std::vector<std::string>& secrets) {
+  if (!verdict.root_cause) return;
+  auto& cause = *verdict.root_cause;
+  for (auto* text : {&cause.message, &cause.headline, &cause.detail, &cause.remark})
+    *text = job::hide(*text, secrets);
 }
 
 }  // namespace
@@ -110,6 +120,7 @@ std::string Reporter::announce(bool speaks_for_job) {
       log::say_line(line);
   }
   if (!verdict.root_cause || lookup(env_, "GITHUB_ACTIONS") != "true") return "";
+  hide_in_cause(verdict, job::secrets_of(spec_, env_));
   if (const auto path = lookup_filled(env_, "GITHUB_STEP_SUMMARY"))
     step_summary_ = {*path, report::github_summary(verdict), true};
   return report::github_annotation(verdict);
@@ -120,11 +131,19 @@ std::vector<ReportFile> Reporter::render_reports() {
   timesheet_.advance(Clock::now());
   std::vector<ReportFile> reports;
   if (step_summary_) reports.push_back(*std::exchange(step_summary_, std::nullopt));
-  if (spec_.report_file) reports.push_back({*spec_.report_file, report::to_json(outcome())});
-  if (spec_.junit_file) reports.push_back({*spec_.junit_file, report::to_junit(outcome_)});
+  const auto hidden = [this](const std::string& json) {
+    return history::hide_in_json(json, job::secrets_of(spec_, env_));
+  };
+  if (spec_.report_file)
+    reports.push_back({*spec_.report_file, hidden(report::to_json(outcome()))});
+  if (spec_.junit_file) {
+    report::Outcome shown = outcome_;
+    hide_in_cause(shown.last, job::secrets_of(spec_, env_));
+    reports.push_back({*spec_.junit_file, report::to_junit(shown)});
+  }
   const auto error_file = lookup_filled(env_, "TORCHELASTIC_ERROR_FILE");
   if (error_file && outcome_.last.root_cause && !spec_.delegation)
-    reports.push_back({*error_file, report::to_error_file(outcome_)});
+    reports.push_back({*error_file, hidden(report::to_error_file(outcome_))});
   return reports;
 }
 

@@ -44,7 +44,9 @@ std::variant<job::CtlRequest, std::string> parse_ctl(const std::vector<std::stri
           ->type_name("DIR");
     }
     if (command == "show") {
-      sub->add_option("--html", request.html_file, "Write it as one web page.")->type_name("FILE");
+      auto* html = sub->add_option("--html", request.html_file, "Write it as one web page.");
+      sub->add_flag("--arguments", request.arguments, "Show the arguments' values on that page.")
+          ->needs(html->type_name("FILE"));
     }
     if (command == "status") sub->add_flag("--watch", request.watch, "Refresh every second.");
   }

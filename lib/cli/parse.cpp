@@ -11,7 +11,7 @@
 #include "cli/roles.hpp"
 #include "cli/scheduler.hpp"
 #include "cli/torchrun.hpp"
-#include "job/shown.hpp"
+#include "job/secrets.hpp"
 #include "job/validate.hpp"
 
 namespace launch::cli {
@@ -32,7 +32,7 @@ std::vector<std::string> shown_options(const Layer& flags) {
     if (option->arity() == Arity::kSwitch || option->arity() == Arity::kOptional) {
       words.push_back(value == "1" ? flag : flag + "=" + value);
     } else if (!option->has(Option::kSecret)) {
-      words.insert(words.end(), {flag, value});
+      words.insert(words.end(), {flag, job::hide_in_words({value}).front()});
     } else {
       const bool named = option->kind == Kind::kAssignment;
       words.insert(words.end(),

@@ -158,7 +158,8 @@ std::string show_run(const job::CtlRequest& request, const Environment& env) {
     log::warn("{}/{}: passed over {}, cut short or damaged", story.folder, kEventsFile,
               count_of(story.damaged_lines, "line"));
   }
-  if (request.html_file) os::replace_file(*request.html_file, story_page(story));
+  if (request.html_file)
+    os::replace_file(*request.html_file, story_page(fit_for_mailing(story, request.arguments)));
   if (!request.json) return request.html_file ? "" : story_text(story, request.all);
   const std::string path = sformat("{}/{}", story.folder, kReportFile);
   const auto report = os::read_file(path, kLargestReport);

@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "history/entries.hpp"
-#include "job/shown.hpp"
+#include "job/secrets.hpp"
 #include "report/json.hpp"
 
 namespace launch::history {
@@ -120,8 +120,9 @@ struct Encoding {
 };
 
 void hide_in(Json& entry, const std::vector<std::string>& secrets) {
-  // These hold words of ours, which must stay even if an argument such as --sort-key equals one.
-  constexpr std::array kOurWords{"event", "phase", "sign", "reason", "outcome"};
+  // Programs read these, so they must stay even if an argument such as --sort-key equals one.
+  constexpr std::array kOurWords{"event",   "phase", "sign", "reason",
+                                 "outcome", "host",  "role", "log_folder"};
   if (entry.is_string()) entry = job::hide(entry.get<std::string>(), secrets);
   if (!entry.is_structured()) return;
   for (const auto& part : entry.items()) {
@@ -186,7 +187,6 @@ std::string encode_pulse(const Stamp& stamp, const std::vector<NodeMemory>& node
 }
 
 std::string hide_in_json(const std::string& text, const std::vector<std::string>& secrets) {
-  if (secrets.empty()) return text;
   const auto format = text.starts_with("{\n") ? report::to_lines : report::to_line;
   std::string hidden;
   for (std::istringstream values(text); !(values >> std::ws).eof();) {

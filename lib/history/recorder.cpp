@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "history/shelf.hpp"
+#include "job/secrets.hpp"
 #include "job/shown.hpp"
 #include "os/files.hpp"
 #include "os/procfs.hpp"
@@ -96,8 +97,13 @@ void Recorder::gather() {
   for (const auto& event : std::exchange(held_, {})) {
     const bool is_detail = std::holds_alternative<fact::RankStarted>(event.fact) ||
                            std::holds_alternative<fact::RankEnded>(event.fact);
-    add_entries(encode(event, event.moment - subject_.start().moment),
-                is_detail ? &Writer::add_details : &Writer::add_entries);
+    const std::string lines = encode(event, event.moment - subject_.start().moment);
+    if (!is_detail) {
+      add_entries(lines);
+      continue;
+    }
+    // These are many, and quote nothing.
+    for (Writer* writer : writers()) writer->add_details(lines);
   }
   const std::string messages = job::hide(messages_.take(), secrets_);
   for (Writer* writer : writers()) writer->add_messages(messages);
@@ -139,9 +145,9 @@ std::vector<Writer*> Recorder::writers() {
   return {&on_shelf_, &beside_logs_};
 }
 
-void Recorder::add_entries(const std::string& lines, void (Writer::*add)(const std::string&)) {
+void Recorder::add_entries(const std::string& lines) {
   const std::string hidden = hide_in_json(lines, secrets_);
-  for (Writer* writer : writers()) (writer->*add)(hidden);
+  for (Writer* writer : writers()) writer->add_entries(hidden);
 }
 
 RunStarted Recorder::describe_run() const {

@@ -62,8 +62,7 @@ class Recorder {
   void flush();
   void open_writers();
   std::vector<Writer*> writers();
-  void add_entries(const std::string& lines,
-                   void (Writer::*add)(const std::string&) = &Writer::add_entries);
+  void add_entries(const std::string& lines);
   void pulse();
   void note_memory(const std::vector<NodeMemory>& memory);
   void on_shelved(const std::string& problem);

@@ -42,6 +42,11 @@ std::string runs_json(const std::vector<Overview>& runs);
 /// The report, brought up to the record's last entry. Nothing if `report` is none of ours.
 std::optional<std::string> story_json(const Story& story, const std::string& report);
 
+// mailing.cpp
+
+/// Without the values of the command line, there or in what ranks printed, unless they are wanted.
+Story fit_for_mailing(Story story, bool with_arguments);
+
 // html.cpp and svg.cpp
 
 /// One page that needs nothing else.

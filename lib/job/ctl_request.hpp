@@ -19,6 +19,7 @@ struct CtlRequest {
   // For past runs.
   std::optional<std::string> history;  ///< their folder
   std::optional<std::string> html_file;
+  bool arguments = false;  ///< that page shows their values
   bool all = false;
 
   bool is_about_records() const { return command == "history" || command == "show"; }

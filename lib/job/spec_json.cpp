@@ -1,7 +1,7 @@
 #include "job/spec_json.hpp"
 
 #include "base/json.hpp"
-#include "job/shown.hpp"
+#include "job/secrets.hpp"
 
 namespace launch::job {
 
@@ -73,6 +73,8 @@ void hide_secrets(JobSpec& spec) {
   if (!spec.program.args.empty()) spec.program.args = {kHidden};
   if (spec.supervision.health_check) spec.supervision.health_check = kHidden;
   if (spec.as_role.ready) spec.as_role.ready = kHidden;
+  if (auto& endpoint = spec.rendezvous.endpoint) endpoint = hide_in_words({*endpoint}).front();
+  if (spec.hosts.remote_shell) spec.hosts.remote_shell = kHidden;
   for (auto& command : spec.sidecars) command = kHidden;
   for (auto& [name, value] : spec.env) value = kHidden;
   for (auto& [key, value] : spec.rendezvous.conf) value = kHidden;

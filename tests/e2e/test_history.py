@@ -106,7 +106,7 @@ def test_a_night_of_an_exception_a_hang_and_a_lost_node_is_explained(nodes, host
     assert re.search(".*".join(map(re.escape, in_order)), " ".join(told.split())), told
     assert shown(launch)["time"]["hanging_seconds"] >= 10
 
-    page = Page(launch)
+    page = Page(launch, "--arguments")
     assert MARKUP in page.text and all(host.name in page.text for host in hosts)
     assert "The ranks' stacks, grouped" in page.text
     assert page.count("a", "failure") == 3 and page.count("polyline", "largest") >= 3

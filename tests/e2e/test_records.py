@@ -111,6 +111,42 @@ def test_it_holds_no_secret_even_if_a_rank_prints_it(launch):
     assert shown(launch)["command"][1:] == [re.sub("SECRET..", "(hidden)", word) for word in args]
 
 
+def test_no_report_holds_a_secret(launch):
+    launch.write("""
+        import os, sys
+        raise SystemExit(f"{os.environ['PGPASSWORD']} {sys.argv[1].split(':')[2].split('@')[0]}")
+    """)
+    reports = {"TORCHELASTIC_ERROR_FILE": "error.json", "GITHUB_STEP_SUMMARY": "summary.md"}
+    env = {"PGPASSWORD": "SECRET<&>1", "GITHUB_ACTIONS": "true", **reports}
+    options = ["--report", "report.json", "--junit", "junit.xml"]
+    job = launch.run(*options, "job.py", "postgres://me:SECRET-2@db/x", env=env, status=1)
+    files = [launch.folder / name for name in ("report.json", "junit.xml", *reports.values())]
+    files += [folders(launch)[0] / name for name in FILES]
+    for text in job.out, *(file.read_text() for file in files):
+        assert "SECRET" not in text and "(hidden) (hidden)" in text
+
+
+def test_a_password_in_the_endpoint_is_kept_nowhere(launch):
+    options = ["--nnodes", 2, "--rdzv-backend", "etcd", "--report", "report.json"]
+    endpoint = ["--rdzv-endpoint", "http://root:SECRET@127.0.0.1:1"]
+    job = launch.run(*options, *endpoint, "true", env={"LAUNCH_DEBUG": 1}, status=2)
+    files = [launch.folder / "report.json", *launch.history.glob("*/*")]
+    assert not [file for file in files if "SECRET" in file.read_text()]
+    assert '"endpoint":"http://root:(hidden)@' in job.err
+
+
+def test_a_page_shows_the_values_of_arguments_only_if_asked(launch):
+    script = launch.write("import sys; raise SystemExit(f'refused {sys.argv[1:3]}')")
+    args = ["--login", "VALUE-one", "--lr=VALUE2", "-pVALUE3", "a=VALUE4"]
+    launch.run("--rdzv-id", "VALUE5", script, *args, status=1)
+    page = launch.folder / "page.html"
+    launch.run("ctl", "show", "--html", page)
+    assert "VALUE" not in page.read_text() and "refused" in page.read_text()
+    assert f"--rdzv-id ... {script} --login ... --lr=... -p... ...<" in page.read_text()
+    launch.run("ctl", "show", "--html", page, "--arguments")
+    assert " ".join(args) in page.read_text()
+
+
 def test_it_is_current_while_the_job_runs_and_readable_after_sigkill(launch):
     job = launch.start(*OBEDIENT).wait_for("up")
     (launch.folder / "fail").touch()

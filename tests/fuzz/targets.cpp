@@ -16,6 +16,7 @@
 #include "hang/inspector.hpp"
 #include "hang/stack_text.hpp"
 #include "history/render.hpp"
+#include "job/shown.hpp"
 #include "keep/files.hpp"
 #include "net/address.hpp"
 #include "output/line_mixer.hpp"
@@ -51,6 +52,8 @@ void argv(std::string_view input) {
   const auto parsed =
       cli::parse(args, env, [](const char*, const std::string&, std::size_t) { return "{}"; });
   promise(parsed.text || parsed.spec.doctor || !parsed.spec.program.name.empty());
+  job::name_of(parsed.spec);
+  job::shown_command(parsed.spec, env);
 }
 
 void config(std::string_view input) {

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace launch::job {
+
+/// The script or module that a command runs, behind any interpreter, shell or wrapper: "train" for
+/// `uv run train.py`. It goes by the words alone, so all nodes agree. `command` is not empty.
+std::string script_name(const std::vector<std::string>& command);
+
+}  // namespace launch::job
