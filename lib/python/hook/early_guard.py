@@ -176,8 +176,7 @@ class Guard:
         self.files: dict[str, object] = {}
         self.sources: list[str] = []  # those of the files that are the user's code
         self._main = vars(sys.modules["__main__"])
-        # The globals of the user's modules, by their id. `on_call` must hear of what these call.
-        self.own_scopes: dict[int, object] = {id(self._main): self._main}
+        self.own_modules = {"__main__"}  # `on_call` must hear of what these call
         self._module_folders: dict[str, ModuleFolder] = {}
         self._pause = pause
         self._volatile = volatile
@@ -233,7 +232,7 @@ class Guard:
         code, caller = frame.f_code, frame.f_back
         if deed := FUNCTIONS.get((frame.f_globals.get("__name__", ""), code.co_name)):
             self._judge(deed, frame, always=code.co_name == "_lazy_init")
-        elif caller and id(caller.f_globals) in self.own_scopes and is_installed(code.co_filename):
+        elif caller and self._own_frame(caller) is caller and is_installed(code.co_filename):
             # A library may open a file in native code, as h5py and safetensors do.
             for value in list(frame.f_locals.values()):
                 if issubclass(type(value), (str, os.PathLike)):
@@ -252,7 +251,7 @@ class Guard:
             self._on_open(args[0], args[2], sys._getframe())
         elif event == "exec" and is_own(file := getattr(args[0], "co_filename", "<")):
             self.note_source(file)
-            self._note_scope(file)
+            self._note_module(file)
         elif event == "compile" and isinstance(args[1], str) and is_own(args[1]):
             self.note_source(args[1])  # it may have a syntax error, and never run
         elif event == "sys.settrace":
@@ -325,11 +324,11 @@ class Guard:
             self.files[path] = state_of(path)
             self._looking = looking
 
-    def _note_scope(self, file: str) -> None:
+    def _note_module(self, file: str) -> None:
         """A module that is about to run is the last that has entered sys.modules."""
-        scope = getattr(next(reversed(sys.modules.values())), "__dict__", {})
-        if scope.get("__file__") == file:
-            self.own_scopes[id(scope)] = scope
+        name = next(reversed(sys.modules))
+        if getattr(sys.modules[name], "__dict__", {}).get("__file__") == file:
+            self.own_modules.add(name)
 
     def _watch_variables(self) -> None:
         guard = self

@@ -141,14 +141,14 @@ class Standby:
         # Until it waits, where the script's handlers can be put aside.
         self._held_back = WARNINGS - _signal.pthread_sigmask(_signal.SIG_BLOCK, WARNINGS)
         self._watched_modules: tuple[str, ...] = ()
-        self._own_scopes: dict[int, object] = {}
+        self._own_modules: set[str] = set()
         traced = sys.gettrace()
         sys.settrace(self._on_call)
         self._guard: Any = make_guard(
             self._pause_early, set(os.fsdecode(read(VOLATILE_LIST)).split("\0"))
         )
         self._watched_modules = self._guard.MODULES
-        self._own_scopes = self._guard.own_scopes
+        self._own_modules = self._guard.own_modules
         if traced:
             self._pause_early("a debugger or a coverage tool traces the script")
             sys.settrace(traced)
@@ -159,7 +159,7 @@ class Standby:
         if frame.f_globals is not self._main:
             caller = frame.f_back
             if f"{frame.f_globals.get('__name__')}".startswith(self._watched_modules) or (
-                caller and id(caller.f_globals) in self._own_scopes
+                caller and f"{caller.f_globals.get('__name__')}" in self._own_modules
             ):
                 self._guard.on_call(frame)
             return None
