@@ -5,6 +5,7 @@
 
 #include "base/invariant.hpp"
 #include "base/log.hpp"
+#include "delegation/sidecars.hpp"
 #include "supervise/judge.hpp"
 #include "supervise/testimony.hpp"
 
@@ -16,6 +17,7 @@ namespace fact = supervise::fact;
 namespace input = supervise::input;
 using supervise::Cause;
 using supervise::Interruption;
+using Ranks = supervise::Supervisor::Ranks;
 using State = supervise::Supervisor::State;
 
 // Only our own children tell us of their exit, so the others must be looked for.
@@ -28,7 +30,9 @@ Interruption interruption_of(const Error& error) {
 }  // namespace
 
 Group::Group(Surroundings surroundings)
-    : with_(std::move(surroundings)), supervisor_(with_.spec.supervision, with_.time.now()) {}
+    : with_(std::move(surroundings)),
+      supervisor_(with_.spec.supervision, with_.time.now(),
+                  delegation::is_sidecar(with_.spec) ? Ranks::kSidecar : Ranks::kTrainers) {}
 
 void Group::begin() {
   with_.runner.open(*this);
@@ -85,7 +89,7 @@ void Group::on_ready() {
 }
 
 void Group::on_arranged() {
-  dispatch(input::Arranged{});
+  dispatch(input::Arranged{membership_.restarts});
 }
 
 void Group::on_started(const std::vector<Runner::StartedRank>& ranks) {
@@ -145,7 +149,7 @@ void Group::on_verdict(const supervise::Verdict& verdict) {
   if (ended()) return;
   ensure(!supervisor_.has_attempt(), "no verdict comes while this node has ranks");
   publish(fact::Judged{verdict});
-  dispatch(input::Judged{verdict.restart, verdict.delay});
+  dispatch(input::Judged{verdict.restart, verdict.delay, verdict.exit_code == 0});
 }
 
 void Group::on_cut_off(const Error& error) {
@@ -182,6 +186,8 @@ void Group::look_at_processes() {
   if (!next_look_ || *next_look_ <= with_.time.now()) {
     runner.tend();
     if (supervisor_.time_to_save(with_.time.now())) runner.dismiss_data_workers();
+    if (supervisor_.measures_work() && runner.helpers_left())
+      inputs_.emplace_back(input::HelpersRead{runner.read_helpers()});
     next_look_ = with_.time.now() + kLookEvery;
   }
   const State state = supervisor_.state();
@@ -271,7 +277,7 @@ void Group::perform(const action::QuestionSurvivors& /*question*/) {
 }
 
 void Group::perform(const action::SayWaiting& waiting) {
-  std::string whom = with_.runner.describe_awaited();
+  std::string whom = waiting.workers.empty() ? with_.runner.describe_awaited() : waiting.workers;
   if (!whom.empty()) publish(fact::Waiting{std::move(whom), waiting.option, waiting.limit});
 }
 
@@ -286,9 +292,9 @@ void Group::perform(const action::KillTrainers& /*kill*/) {
   with_.runner.kill_trainers();
 }
 
-void Group::perform(const action::DismissHelpers& /*dismiss*/) {
+void Group::perform(const action::DismissHelpers& dismiss) {
   with_.runner.dismiss_helpers();
-  outlasted_linger_ = true;
+  outlasted_linger_ = dismiss.outlasted_linger;
 }
 
 void Group::perform(const action::KillAll& /*kill*/) {

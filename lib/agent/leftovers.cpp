@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <optional>
 #include <utility>
 
 #include "agent/known_helpers.hpp"
@@ -13,6 +14,7 @@
 #include "os/children.hpp"
 #include "os/procfs.hpp"
 #include "os/self.hpp"
+#include "os/tcp_traffic.hpp"
 #include "os/wrappers.hpp"
 
 namespace launch::agent {
@@ -21,6 +23,12 @@ namespace {
 using supervise::Process;
 
 constexpr std::size_t kMostKilledNoted = 32;
+// A request or a heartbeat that has found no listener is smaller.
+constexpr std::uint64_t kLeastQueuedTransfer = 16 << 10;
+
+std::string describe(pid_t pid) {
+  return sformat("{} (pid {})", os::program_name(pid), pid);
+}
 
 bool is_running(pid_t pid) {
   const auto info = os::process_info(pid);
@@ -46,6 +54,33 @@ void look_closer(Process& process, int signal) {
   for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
     if (const auto pipe = os::pipe_at(process.pid, fd)) process.output_pipes.insert(*pipe);
   }
+}
+
+/// Asks the kernel only once a helper turns out to have a socket.
+using LazyTraffic = std::optional<std::map<std::uint64_t, os::TcpTraffic>>;
+
+supervise::HelperReading read_helper(pid_t top, LazyTraffic& connections) {
+  supervise::HelperReading reading{.pid = top};
+  auto tree = os::descendants_of(top);
+  tree.insert(tree.begin(), top);
+  std::vector<std::string> names;
+  for (const pid_t pid : tree) {
+    const auto info = os::process_info(pid);
+    if (!info) continue;
+    if (info->state != 'Z') names.push_back(describe(pid));
+    reading.cpu_seconds += info->cpu_seconds;
+    reading.bytes += os::bytes_moved_by(pid);
+    reading.awake |= info->state == 'R' || info->state == 'D';
+    for (const auto socket : os::sockets_of(pid)) {
+      if (!connections) connections = os::tcp_traffic();
+      const os::TcpTraffic& traffic = (*connections)[socket];
+      reading.traffic[socket] = traffic.carried;
+      // curl keeps to its rate by long pauses. A mere fork may hold a dead rank's connections.
+      reading.awake |= info->has_execed && traffic.queued >= kLeastQueuedTransfer;
+    }
+  }
+  reading.name = list_some(names);
+  return reading;
 }
 
 }  // namespace
@@ -195,6 +230,23 @@ bool Leftovers::helpers_left() const {
   });
 }
 
+std::vector<supervise::HelperReading> Leftovers::read_helpers() const {
+  std::vector<supervise::HelperReading> readings;
+  LazyTraffic connections;
+  const auto others = others_();
+  for (const pid_t child : os::children_of(::getpid())) {
+    // Nobody is left to take a worker's batch.
+    if (std::ranges::count(others, child) > 0 || is_named(child, kDataWorker)) continue;
+    // A trainer whose wrapper has kept the stop from it would train on, and never get to save.
+    const auto is_trainer = [this](pid_t pid) { return reach_.trainers.contains(pid); };
+    if (!ranks_.contains(child) &&
+        (is_trainer(child) || std::ranges::any_of(os::descendants_of(child), is_trainer)))
+      continue;
+    readings.push_back(read_helper(child, connections));
+  }
+  return readings;
+}
+
 void Leftovers::dismiss_helpers() {
   auto helpers = list();
   std::erase_if(helpers, [](const Process& helper) { return helper.name == kMemoryCleaner; });
@@ -235,8 +287,7 @@ std::string Leftovers::describe_awaited() const {
   auto awaited = list_trainers();
   if (awaited.empty()) awaited = list();
   std::vector<std::string> names;
-  for (const auto& process : awaited)
-    names.push_back(sformat("{} (pid {})", os::program_name(process.pid), process.pid));
+  for (const auto& process : awaited) names.push_back(describe(process.pid));
   return list_some(names);
 }
 

@@ -10,6 +10,7 @@
 
 #include "supervise/outcome.hpp"
 #include "supervise/trainers.hpp"
+#include "supervise/work_meter.hpp"
 
 namespace launch::agent {
 
@@ -49,6 +50,8 @@ class Leftovers {
   void end_idle_orphans() const;
 
   bool helpers_left() const;
+  /// One reading for each of our children, with all that is below it.
+  std::vector<supervise::HelperReading> read_helpers() const;
   void dismiss_helpers();
 
   /// Notes whom it kills. `sweep` finishes the work.

@@ -53,6 +53,9 @@ class ProcessRunner final : public Runner {
   void dismiss_data_workers() override { attempt().leftovers().dismiss_data_workers(); }
   bool trainers_left() const override;
   bool helpers_left() const override { return attempt().leftovers().helpers_left(); }
+  std::vector<supervise::HelperReading> read_helpers() const override {
+    return attempt().leftovers().read_helpers();
+  }
   std::string describe_awaited() const override { return attempt().describe_awaited(); }
   bool clear_up() override;
   std::vector<int> give_up() override;

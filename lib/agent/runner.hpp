@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "job/membership.hpp"
 #include "supervise/outcome.hpp"
+#include "supervise/work_meter.hpp"
 
 namespace launch::agent {
 
@@ -80,6 +81,7 @@ class Runner {
   /// Ranks count as trainers.
   virtual bool trainers_left() const = 0;
   virtual bool helpers_left() const = 0;
+  virtual std::vector<supervise::HelperReading> read_helpers() const = 0;
 
   /// For people: whom the end of the attempt waits for.
   virtual std::string describe_awaited() const = 0;

@@ -13,6 +13,8 @@
 namespace launch::delegation {
 namespace {
 
+constexpr const char* kSidecarTitle = "sidecar ";
+
 // Its program alone, since the rest may hold a secret. What stands before "&&" only prepares it.
 std::string short_name(const std::string& command) {
   const auto last_step = command.rfind(" && ");
@@ -44,6 +46,10 @@ job::JobSpec spec_of_sidecar(const std::string& command, const job::JobSpec& job
 
 }  // namespace
 
+bool is_sidecar(const job::JobSpec& spec) {
+  return spec.delegation && spec.delegation->title.starts_with(kSidecarTitle);
+}
+
 void Sidecars::start() {
   if (std::exchange(started_, true)) return;
   for (const auto& command : spec_.sidecars) {
@@ -64,12 +70,17 @@ void Sidecars::start_one(const std::string& command) {
   const os::Fd nothing = os::open_file("/dev/null", O_RDONLY);
   const auto on_ended = [this, name, group](const supervise::Verdict& verdict) {
     relay_.close(group);
+    if (verdict.root_cause && verdict.root_cause->reason == supervise::Reason::kExitTimeout) {
+      lost_work_ = {supervise::Cause::kExitTimeout, verdict.exit_code,
+                    sformat("in the sidecar {}, {}", name, verdict.root_cause->message)};
+    }
     if (stopping()) return finish_stop();
     if (verdict.exit_code != 0)
       log::warn("the sidecar {} ended with status {}; the job goes on", name, verdict.exit_code);
   };
   delegates_
-      .emplace_back(loop_, reaper_, Task{spec_of_sidecar(command, spec_), env_}, "sidecar " + name,
+      .emplace_back(loop_, reaper_, Task{spec_of_sidecar(command, spec_), env_},
+                    kSidecarTitle + name,
                     Delegate::Streams{nothing.get(), ends.out.get(), ends.out.get()},
                     Delegate::Listener{.on_ended = on_ended})
       .permit({});

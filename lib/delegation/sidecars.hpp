@@ -1,12 +1,16 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <vector>
 
 #include "delegation/delegate.hpp"
 #include "output/relay.hpp"
 
 namespace launch::delegation {
+
+/// Whether this is the job of a delegate that runs a sidecar.
+bool is_sidecar(const job::JobSpec& spec);
 
 /// The commands of --sidecar. They last through restarts, and nothing that befalls one ends the
 /// job.
@@ -28,6 +32,9 @@ class Sidecars {
   bool stopping() const { return on_stopped_ != nullptr; }
   void kill();
 
+  /// Set if one was still at work when the wait for it ran out, so that the job must not succeed.
+  const std::optional<supervise::Interruption>& lost_work() const { return lost_work_; }
+
   std::vector<pid_t> pids() const;
 
  private:
@@ -43,6 +50,7 @@ class Sidecars {
   std::list<Delegate> delegates_;
   bool started_ = false;
   os::Callback on_stopped_;
+  std::optional<supervise::Interruption> lost_work_;
 };
 
 }  // namespace launch::delegation

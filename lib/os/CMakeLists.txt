@@ -1,5 +1,5 @@
 launch_library(os SOURCES children.cpp fd.cpp files.cpp local_socket.cpp loop.cpp priority.cpp net.cpp procfs.cpp run_folder.cpp
-               self.cpp signals.cpp spawn.cpp spawner.cpp terminal.cpp worker.cpp wrappers.cpp
+               self.cpp signals.cpp spawn.cpp spawner.cpp tcp_traffic.cpp terminal.cpp worker.cpp wrappers.cpp
                USES base PRIVATE Boost::headers)
 
 # Until 1.86, Boost.Process was headers alone.

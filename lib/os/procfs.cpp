@@ -109,6 +109,15 @@ ProcessInfo usage_of_tree(pid_t pid) {
   return total;
 }
 
+std::uint64_t bytes_moved_by(pid_t pid) {
+  std::uint64_t total = 0;
+  for (const auto& line : split(read_proc(pid, "io"), '\n')) {
+    if (line.starts_with("wchar: ") || line.starts_with("read_bytes: "))
+      total += parse_integer(line.substr(line.find(' ') + 1)).value_or(0);
+  }
+  return total;
+}
+
 std::string pid_space() {
   const auto boot = read_file("/proc/sys/kernel/random/boot_id");
   std::error_code error;

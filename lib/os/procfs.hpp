@@ -32,6 +32,10 @@ std::optional<ProcessInfo> process_info(pid_t pid);
 /// them, since forked workers share most of theirs.
 ProcessInfo usage_of_tree(pid_t pid);
 
+/// What the process has written to any descriptor, and read from a disk. Like its CPU time, this
+/// includes the children that it has reaped.
+std::uint64_t bytes_moved_by(pid_t pid);
+
 /// Names this boot of this machine, and our pid namespace. Where two processes get the same name,
 /// a pid means the same to both. Empty if unknown.
 std::string pid_space();

@@ -29,6 +29,10 @@ struct Wording {
   }
 
   Line operator()(const fact::Waiting& waiting) const {
+    if (waiting.option.empty()) {
+      return sformat("still at work on {}: {}; waiting up to {}, and Ctrl-C ends the wait",
+                     event.host, waiting.whom, format_duration(waiting.limit));
+    }
     return sformat("waiting up to {} ({}) for {} to finish", format_duration(waiting.limit),
                    waiting.option, waiting.whom);
   }

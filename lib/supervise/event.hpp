@@ -47,7 +47,7 @@ struct Interrupted {
 /// The end of the attempt is being held up.
 struct Waiting {
   std::string whom;
-  std::string option;  ///< which sets the limit
+  std::string option;  ///< which sets the limit; empty for those that have earned it by their work
   Duration limit{};
 };
 /// These ranks still ran at the end of their grace, and get SIGKILL.

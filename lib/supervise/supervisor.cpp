@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "supervise/judge.hpp"
 #include "supervise/progress.hpp"
 
 namespace launch::supervise {
@@ -14,10 +16,15 @@ action::SayWaiting wait_for_survivors(const job::SupervisionSpec& spec) {
   return {"--linger", spec.linger};
 }
 
+Duration ceiling_of_work(const job::SupervisionSpec& spec) {
+  constexpr int kTimes = Supervisor::kLingersForWork;
+  return std::max(spec.linger, std::min(spec.linger, kLongestDuration / kTimes) * kTimes);
+}
+
 }  // namespace
 
-Supervisor::Supervisor(job::SupervisionSpec spec, TimePoint now)
-    : spec_(std::move(spec)), now_(now) {
+Supervisor::Supervisor(job::SupervisionSpec spec, TimePoint now, Ranks ranks)
+    : spec_(std::move(spec)), ranks_(ranks), now_(now) {
   if (spec_.timeout) job_deadline_ = now + *spec_.timeout;
 }
 
@@ -42,8 +49,9 @@ bool Supervisor::time_to_save(TimePoint now) const {
          *state_deadline_ - now <= spec_.shutdown_timeout / 3 * 2;
 }
 
-void Supervisor::on(const input::Arranged& /*arranged*/) {
+void Supervisor::on(const input::Arranged& arranged) {
   if (state_ != State::kJoining) return;
+  attempt_.restarts_left = arranged.restarts < spec_.restarts.max_restarts;
   enter(State::kStarting, ends_elsewhere() ? kStartPatience : startup_allowance(spec_));
   actions_.emplace_back(action::StartRanks{});
 }
@@ -64,6 +72,7 @@ void Supervisor::on(const input::RanksMet& /*met*/) {
 
 void Supervisor::on(const input::RankExited& exited) {
   --attempt_.running;
+  if (exited.fate != Fate::kSuccess) note_trouble(attempt_.restarts_left);
   if (state_ == State::kStopping) explain_grace_once_ranks_are_gone();
   if (!ranks_undisturbed()) return;
   if (exited.fate == Fate::kFailure && !attempt_.culprit_fell) {
@@ -95,6 +104,10 @@ void Supervisor::on(const input::TrainersGone& /*gone*/) {
   if (state_ == State::kStopping || state_ == State::kForcing) linger();
 }
 
+void Supervisor::on(const input::HelpersRead& read) {
+  if (measures_work() && !suspended_at_) wait_.meter.add(read.readings, now_);
+}
+
 void Supervisor::on(const input::HelpersGone& /*gone*/) {
   if (state_ == State::kLingering || state_ == State::kDismissing) kill();
 }
@@ -107,6 +120,7 @@ void Supervisor::on(const input::Cleared& /*cleared*/) {
 
 void Supervisor::on(const input::Interrupted& interrupted) {
   const Interruption& why = interrupted.why;
+  const bool first_ctrl_c = interrupted.signal == SIGINT && !first_ctrl_c_;
   const bool at_once = interrupted.signal == SIGKILL || is_second_ctrl_c(interrupted.signal);
   // These are about ranks that run, and mean nothing once those are on their way out.
   if (why.cause == Cause::kHang && !ranks_undisturbed()) return;
@@ -117,6 +131,7 @@ void Supervisor::on(const input::Interrupted& interrupted) {
 
   if (has_attempt()) {
     actions_.emplace_back(action::Note{why});
+    note_cause(why.cause);
     // The request must hold even if this node is lost while its ranks stop.
     if (why.cause == Cause::kStopRequest) actions_.emplace_back(action::Forward{why});
     // To other nodes, ranks that are killed here are peers that died.
@@ -126,10 +141,7 @@ void Supervisor::on(const input::Interrupted& interrupted) {
     if (state_ == State::kStarting) return hold_stop(interrupted.signal);
     if (ranks_undisturbed())
       return interrupted.peers_lost ? await_survivors(true) : stop(interrupted.signal);
-    // A scheduler's signal may have ended the wrappers first, while trainers below them save.
-    const bool first_stop = !std::exchange(attempt_.stop_under_way, true);
-    if (first_stop && state_ == State::kLingering && why.cause == Cause::kSignal)
-      stop(interrupted.signal);
+    on_stop_while_ending(interrupted, first_ctrl_c);
   } else if (state_ == State::kReporting && !at_once) {
     if (late_) return;
     late_ = why;
@@ -139,13 +151,30 @@ void Supervisor::on(const input::Interrupted& interrupted) {
   }
 }
 
+void Supervisor::on_stop_while_ending(const input::Interrupted& interrupted, bool first_ctrl_c) {
+  const bool first_stop = !std::exchange(attempt_.stop_under_way, true);
+  if (state_ != State::kLingering || interrupted.why.cause != Cause::kSignal) return;
+  // Neither a copy of the signal that stopped the ranks nor a dropped login asks for haste.
+  if ((first_stop || first_ctrl_c || wait_.overtime) && !is_loss(interrupted.why))
+    hurried_by_ = "a signal";
+  if (first_ctrl_c && wait_.overtime) {
+    dismiss(false);
+  } else if (first_stop) {
+    // A scheduler's signal may have ended the wrappers first, while trainers below them save.
+    stop(interrupted.signal);
+  }
+}
+
 // Python's subprocess.run kills its child a moment after Ctrl-C, while the ranks are saving.
 void Supervisor::on(const input::Abandoned& abandoned) {
+  hurried_by_ = "the end of launch";
   const bool keeps_grace = ending() && attempt_.stop_under_way;
   on(input::Interrupted{abandoned.why, keeps_grace ? SIGTERM : SIGKILL});
 }
 
 void Supervisor::on(const input::Alarmed& alarmed) {
+  // The other node may have been lost, which spends no restart.
+  if (alarmed.alarm != Alarm::kRanksMet && alarmed.alarm != Alarm::kRankDone) note_trouble(true);
   // Alarms come only with a world, so in kJoining this node is arranging its part in one.
   const bool before_ranks = state_ == State::kJoining || state_ == State::kStarting;
   if (alarmed.alarm == Alarm::kKill && (before_ranks || has_attempt()) && state_ != State::kKilling)
@@ -166,7 +195,9 @@ void Supervisor::on(const input::Alarmed& alarmed) {
 void Supervisor::on(const input::Judged& judged) {
   if (state_ != State::kReporting && state_ != State::kJoining && state_ != State::kBackingOff)
     return;
-  if (late_ || !judged.restart) return exit(late_);
+  if (late_) return exit(late_);
+  if (!judged.restart)
+    return exit(judged.succeeded || ranks_ == Ranks::kSidecar ? lost_work_ : std::nullopt);
   if (state_ == State::kReporting) enter(State::kBackingOff, judged.delay);
 }
 
@@ -192,6 +223,7 @@ void Supervisor::on(const input::Tick& /*tick*/) {
     on(input::Interrupted{{cause, exit_status::kTimeLimit, std::move(message)}});
   };
   if (expire(job_deadline_)) {
+    hurried_by_ = "the time limit";
     const char* limit =
         spec_.of_role ? R"(reached its "timeout")" : "the job reached its --timeout";
     out_of_time(Cause::kTimeout, sformat("{} of {}", limit, format_duration(*spec_.timeout)));
@@ -217,11 +249,13 @@ void Supervisor::on_state_expired() {
       actions_.emplace_back(action::LookAtSurvivors{});
       return;
     case State::kStopping:
+      if (extend_wait()) return;
       enter(State::kForcing, kKillLimit);
       actions_.emplace_back(action::KillTrainers{});
       return;
     case State::kLingering:
-      return dismiss();
+      if (!extend_wait()) dismiss(hurried_by_.empty() || !wait_.overtime);
+      return;
     case State::kStarting:
       return on_start_overdue();
     case State::kJoining:
@@ -245,6 +279,62 @@ void Supervisor::on_state_expired() {
 bool Supervisor::ends_elsewhere() const {
   return std::ranges::any_of(
       held_alarms_, [](Alarm alarm) { return alarm == Alarm::kStop || alarm == Alarm::kFailure; });
+}
+
+void Supervisor::note_trouble(bool may_restart) {
+  attempt_.went_wrong = true;
+  attempt_.may_restart |= may_restart;
+}
+
+void Supervisor::note_cause(Cause cause) {
+  // A time limit that finds the ranks finished leaves the attempt a success.
+  if (cause == Cause::kTimeout && state_ == State::kLingering) {
+    attempt_.ends_job = true;
+    return;
+  }
+  note_trouble(cause != Cause::kHang || attempt_.restarts_left);
+  attempt_.ends_job |= is_impatient(cause) || cause == Cause::kLauncherError;
+}
+
+// Returns false once there is no work to wait for, or no time to.
+bool Supervisor::extend_wait() {
+  using Work = WorkMeter::Work;
+  // What a failed rank leaves may spin for ever, as in a collective, and must not hold a restart
+  // up.
+  const bool between_attempts = attempt_.may_restart && !attempt_.ends_job;
+  const WorkMeter& meter = wait_.meter;
+  if (!measures_work() || spec_.linger == Duration() ||
+      !meter.any(between_attempts ? Work::kMovingData : Work::kAwake))
+    return false;
+
+  const Duration ceiling = ceiling_of_work(spec_);
+  const std::string workers =
+      list_some(meter.names(between_attempts ? Work::kMovingData : Work::kComputing));
+  if (!hurried_by_.empty() || meter.watched() >= ceiling) {
+    if (!workers.empty()) note_lost_work(workers);
+    return false;
+  }
+  const bool worth_a_line = !workers.empty() && meter.watched() >= spec_.linger + kSayAfter;
+  if (worth_a_line && !std::exchange(wait_.explained, true))
+    actions_.emplace_back(action::SayWaiting{.limit = ceiling, .workers = workers});
+  wait_.overtime = true;
+  state_deadline_ = after(kAskWorkersEvery);
+  return true;
+}
+
+// The job must not succeed now. But an attempt that went wrong keeps its own cause and its restart.
+void Supervisor::note_lost_work(const std::string& workers) {
+  const std::string limit = hurried_by_.empty()
+                                ? sformat("the limit of {} ({} times --linger)",
+                                          format_duration(ceiling_of_work(spec_)), kLingersForWork)
+                                : hurried_by_;
+  Interruption why{Cause::kExitTimeout, exit_status::kTimeLimit,
+                   sformat("{} cut short the work of {}", limit, workers)};
+  if (attempt_.went_wrong) {
+    lost_work_ = std::move(why);
+  } else {
+    actions_.emplace_back(action::Note{std::move(why)});
+  }
 }
 
 void Supervisor::on_start_overdue() {
@@ -314,18 +404,20 @@ void Supervisor::stop(int signal) {
   suspended_at_.reset();  // a stopped process cannot act on the signal, so it is woken too
   enter(State::kStopping, spec_.shutdown_timeout);
   attempt_.stop_under_way = true;
+  wait_ = {WorkMeter(spec_.linger)};
   actions_.emplace_back(action::SignalTrainers{signal});
   explain_grace_once_ranks_are_gone();
 }
 
 void Supervisor::linger() {
   enter(State::kLingering, spec_.linger);
+  wait_ = {WorkMeter(spec_.linger)};
   explain(kSayAfter, {"--linger", spec_.linger});
 }
 
-void Supervisor::dismiss() {
+void Supervisor::dismiss(bool outlasted_linger) {
   enter(State::kDismissing, std::min(kHelperGrace, spec_.shutdown_timeout));
-  actions_.emplace_back(action::DismissHelpers{});
+  actions_.emplace_back(action::DismissHelpers{outlasted_linger});
 }
 
 void Supervisor::kill() {

@@ -1,15 +1,17 @@
 // lib/supervise holds every decision about a running job, and makes no system call.
 //
 // The `Supervisor` of a group of ranks decides when to wait, stop, kill and go again. Beside it,
-// signals.hpp says what a signal means, and trainers.hpp whom a stop must reach. When an attempt is
-// over, evidence.hpp reads what each rank printed (with printed_lines.hpp and phrases.hpp), and
-// testimony.hpp weighs that into the node's result. blame.hpp finds the rank at fault, if need be
-// by collectives.hpp, and judge.hpp turns all nodes' results into one verdict. outcome.hpp has the
-// types that these pass on, and event.hpp the facts that others may follow. progress.hpp says when
-// silence is a hang, and recurrence.hpp what several failures have in common.
+// signals.hpp says what a signal means, trainers.hpp whom a stop must reach, and work_meter.hpp
+// which helpers are worth waiting for. When an attempt is over, evidence.hpp reads what each rank
+// printed (with printed_lines.hpp and phrases.hpp), and testimony.hpp weighs that into the node's
+// result. blame.hpp finds the rank at fault, if need be by collectives.hpp, and judge.hpp turns all
+// nodes' results into one verdict. outcome.hpp has the types that these pass on, and event.hpp the
+// facts that others may follow. progress.hpp says when silence is a hang, and recurrence.hpp what
+// several failures have in common.
 #pragma once
 
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -17,13 +19,16 @@
 #include "job/spec.hpp"
 #include "supervise/evidence.hpp"
 #include "supervise/outcome.hpp"
+#include "supervise/work_meter.hpp"
 
 namespace launch::supervise {
 
 /// What the supervisor is told.
 namespace input {
 /// This node has its place in a world, and all that the ranks need.
-struct Arranged {};
+struct Arranged {
+  int restarts = 0;  ///< that the job has spent
+};
 /// No start is under way any more. Some may have failed, or been cancelled.
 struct Started {
   int ranks = 0;
@@ -39,6 +44,10 @@ struct Survivors {
 };
 /// The ranks have exited, and so has all that was told to stop with them.
 struct TrainersGone {};
+/// It must come several times a second while the supervisor `measures_work`.
+struct HelpersRead {
+  std::vector<HelperReading> readings;
+};
 /// What the ranks left behind has exited too.
 struct HelpersGone {};
 /// No process of the attempt is left.
@@ -59,6 +68,7 @@ struct Alarmed {
 struct Judged {
   bool restart = false;
   Duration delay{};
+  bool succeeded = false;
 };
 struct Suspended {};
 struct Resumed {};
@@ -66,10 +76,11 @@ struct Resumed {};
 struct Tick {};
 }  // namespace input
 
-using Input = std::variant<input::Arranged, input::Started, input::RanksMet, input::RankExited,
-                           input::Survivors, input::TrainersGone, input::HelpersGone,
-                           input::Cleared, input::Interrupted, input::Abandoned, input::Alarmed,
-                           input::Judged, input::Suspended, input::Resumed, input::Tick>;
+using Input =
+    std::variant<input::Arranged, input::Started, input::RanksMet, input::RankExited,
+                 input::Survivors, input::TrainersGone, input::HelpersRead, input::HelpersGone,
+                 input::Cleared, input::Interrupted, input::Abandoned, input::Alarmed,
+                 input::Judged, input::Suspended, input::Resumed, input::Tick>;
 
 /// What the supervisor wants done.
 namespace action {
@@ -91,6 +102,7 @@ struct QuestionSurvivors {};
 struct SayWaiting {
   const char* option = "";  ///< which sets the limit
   Duration limit{};
+  std::string workers;  ///< in place of an option: those that have earned the wait
 };
 struct SignalTrainers {
   int signal = SIGTERM;
@@ -98,7 +110,9 @@ struct SignalTrainers {
 /// SIGKILL for all that `SignalTrainers` reached. Helpers are left alone.
 struct KillTrainers {};
 /// SIGTERM for all that is left.
-struct DismissHelpers {};
+struct DismissHelpers {
+  bool outlasted_linger = true;
+};
 struct KillAll {};
 /// Hand in the result. If `stuck`, some processes did not die.
 struct Report {
@@ -159,8 +173,16 @@ class Supervisor {
   static constexpr Duration kSayAfter = 1s;
   static constexpr Duration kSayOfRanksAfter = 5s;
 
+  /// Helpers at work get this many times --linger, which makes an hour by default.
+  static constexpr int kLingersForWork = 360;
+  /// How often they must show that they still are.
+  static constexpr Duration kAskWorkersEvery = 100ms;
+
+  /// A sidecar is a helper itself, so its grace lasts for as long as it works.
+  enum class Ranks { kTrainers, kSidecar };
+
   /// Starts in kJoining: the first `Join` goes without saying.
-  Supervisor(job::SupervisionSpec spec, TimePoint now);
+  Supervisor(job::SupervisionSpec spec, TimePoint now, Ranks ranks = Ranks::kTrainers);
 
   std::vector<Action> handle(const Input& input, TimePoint now);
 
@@ -173,6 +195,10 @@ class Supervisor {
 
   /// Whether trainers have used a third of their grace, and so should be saving by now.
   bool time_to_save(TimePoint now) const;
+
+  bool measures_work() const {
+    return state_ == State::kLingering || (state_ == State::kStopping && ranks_ == Ranks::kSidecar);
+  }
 
   /// Whether an attempt is on its way out.
   bool ending() const { return state_ >= State::kFailing && state_ <= State::kKilling; }
@@ -187,6 +213,17 @@ class Supervisor {
     bool stop_under_way = false;   ///< processes may be saving their work
     std::optional<int> held_stop;  ///< the signal of one that came during the start
     Duration wait_left{};          ///< what survivors may get after the least wait
+    bool restarts_left = false;
+    bool went_wrong = false;   ///< here or on another node
+    bool may_restart = false;  ///< only the verdict can tell
+    bool ends_job = false;     ///< whatever else has happened
+  };
+
+  /// The wait for helpers, which goes into overtime if they are at work when --linger is over.
+  struct Wait {
+    WorkMeter meter;
+    bool overtime = false;
+    bool explained = false;
   };
 
   void on(const input::Arranged& arranged);
@@ -195,6 +232,7 @@ class Supervisor {
   void on(const input::RankExited& exited);
   void on(const input::Survivors& survivors);
   void on(const input::TrainersGone& gone);
+  void on(const input::HelpersRead& read);
   void on(const input::HelpersGone& gone);
   void on(const input::Cleared& cleared);
   void on(const input::Interrupted& interrupted);
@@ -216,20 +254,29 @@ class Supervisor {
   void on_state_expired();
   void on_start_overdue();
   bool ends_elsewhere() const;
+  void note_trouble(bool may_restart);
+  void note_cause(Cause cause);
+  void on_stop_while_ending(const input::Interrupted& interrupted, bool first_ctrl_c);
+  bool extend_wait();
+  void note_lost_work(const std::string& workers);
 
   // The steps of an attempt's end, in their order.
   void hold_stop(int signal);
   void await_survivors(bool culprit_fell);
   void stop(int signal);
   void linger();
-  void dismiss();
+  void dismiss(bool outlasted_linger);
   void kill();
   void exit(std::optional<Interruption> why);
 
   job::SupervisionSpec spec_;
+  Ranks ranks_;
   State state_ = State::kJoining;
   Attempt attempt_;
-  std::vector<Alarm> held_alarms_;  ///< came before the ranks had started
+  Wait wait_{WorkMeter(spec_.linger)};
+  std::string hurried_by_;                 ///< what leaves helpers no overtime
+  std::optional<Interruption> lost_work_;  ///< of an attempt that has its own outcome
+  std::vector<Alarm> held_alarms_;         ///< came before the ranks had started
   std::optional<TimePoint> first_ctrl_c_;
   std::optional<Interruption> late_;  ///< came after the result was handed in
   std::optional<TimePoint> job_deadline_;

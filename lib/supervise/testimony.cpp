@@ -94,7 +94,9 @@ Interruption locate(Interruption why, double now, const std::string& host,
                     const std::vector<int>& running) {
   why.time = now;
   if (why.host.empty()) why.host = host;
-  if (why.cause == Cause::kExitTimeout) {
+  if (why.cause == Cause::kExitTimeout && running.empty()) {
+    why.message = sformat("on {}, {}", host, why.message);
+  } else if (why.cause == Cause::kExitTimeout) {
     if (running.size() == 1) why.rank = running[0];
     why.message = sformat("{} on {} {}", shorten(format_ranks(running), 40), host, why.message);
   }

@@ -171,3 +171,16 @@ def test_ctrl_c_is_left_to_a_python_wrapper_that_shields_its_trainer(launch, wra
     rank_script(launch, body)
     job = launch.start("--linger", linger, launch.write(SHIELDING, "run.py"), wrapper)
     assert "saved at SIGTERM" in job.wait_for("ready").signal(signal.SIGINT).wait(130).err
+
+
+def test_a_trainer_whose_wrapper_has_left_is_not_waited_for_as_a_helper_at_work(launch):
+    body = """
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit("saved"))
+        print("ready")
+        while True:
+            pass
+    """
+    rank_script(launch, body)
+    job = launch.start("--linger", 1, launch.write(SHIELDING, "run.py"), "leaves")
+    job.wait_for("ready").signal(signal.SIGINT).wait(130)
+    assert "saved" in job.err and "at work" not in job.err

@@ -58,6 +58,7 @@ class FakeRunner final : public Runner {
   void dismiss_data_workers() override {}
   bool trainers_left() const override { return !running_ranks().empty(); }
   bool helpers_left() const override { return has_helper; }
+  std::vector<supervise::HelperReading> read_helpers() const override { return {}; }
   std::string describe_awaited() const override { return "an upload"; }
   bool clear_up() override { return !starting_ && !trainers_left(); }
   std::vector<int> give_up() override;

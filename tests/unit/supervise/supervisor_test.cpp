@@ -106,6 +106,18 @@ struct Rig {
     REQUIRE(supervisor.state() == State::kLingering);
   }
 
+  /// Lets a helper spin, and perhaps copy, until the supervisor does something, or for `most`.
+  std::string work(bool copies, Duration most = 2h) {
+    std::string letters;
+    for (const TimePoint end = now + most; now < end && letters.empty();) {
+      copied += copies ? 1 << 20 : 0;
+      send(input::HelpersRead{{{.name = "cp", .bytes = copied, .awake = true}}});
+      letters = after(500ms);
+    }
+    return letters;
+  }
+
+  std::uint64_t copied = 0;
   TimePoint now;
   Supervisor supervisor;
 };
@@ -232,6 +244,54 @@ TEST_CASE("helpers are explained after a second, and then get SIGTERM and SIGKIL
   CHECK(rig.after(1ns) == "D");
   CHECK(rig.after(5s - 1ns).empty());
   CHECK(rig.after(1ns) == "K");
+}
+
+TEST_CASE("a helper at work is waited for, up to an hour") {
+  Rig rig;
+  rig.succeed();
+  const TimePoint began = rig.now;
+  const bool copies = GENERATE(true, false);
+  CHECK(rig.work(copies) == "W");
+  CHECK(rig.work(copies) == "W");
+  SECTION("and the attempt then fails") {
+    CHECK(rig.work(copies) == "ND");
+    CHECK(rig.now - began == 1h + 500ms);
+  }
+  SECTION("Ctrl-C ends the wait") {
+    CHECK(rig.send(kCtrlC) == "NAD");
+  }
+  SECTION("a dropped login does not") {
+    rig.send(input::Interrupted{{Cause::kSignal, 129}, SIGHUP});
+    rig.send(input::TrainersGone{});
+    for (const char* expected : {"W", "W", ""}) CHECK(rig.work(copies, 10min) == expected);
+  }
+}
+
+TEST_CASE("a helper that only spins holds up the end of a job, but no restart") {
+  Rig rig({.restarts = {.max_restarts = 1}});
+  const int restarts = GENERATE(0, 1);
+  rig.send(input::Arranged{restarts});
+  rig.send(input::Started{1});
+  rig.send(kFailure);
+  CHECK(rig.work(false) == "W");
+  CHECK(rig.work(false) == (restarts == 0 ? "D" : "W"));
+}
+
+TEST_CASE("a copy that is cut short between attempts costs no restart, but the job's success") {
+  Rig rig({.restarts = {.max_restarts = 1}});
+  rig.send(input::Arranged{});
+  rig.send(input::Started{1});
+  rig.send(kFailure);
+  for (const char* expected : {"W", "W", "D"}) CHECK(rig.work(true) == expected);
+  rig.send(input::HelpersGone{});
+  rig.send(input::Cleared{});
+  rig.send(input::Judged{true});
+  CHECK(rig.after(0s) == "J");
+  rig.succeed();
+  rig.send(input::HelpersGone{});
+  rig.send(input::Cleared{});
+  const auto actions = rig.supervisor.handle(input::Judged{.succeeded = true}, rig.now);
+  CHECK(std::get<action::Exit>(actions.at(0)).why->exit_code == 124);
 }
 
 TEST_CASE("a signal that ended the wrappers first still brings its grace") {
