@@ -247,6 +247,8 @@ class Agent final : public ctl::Subject, public history::Subject {
     // No rank is left to supervise, so the loop may wait for what a health check or --preload left.
     os::kill_children_and_wait(local_.runner.gave_up() ? Duration(10ms)
                                                        : supervise::Supervisor::kKillLimit);
+    if (const auto& why = sidecars_.lost_work(); why && reporter_.verdict().exit_code == 0)
+      ending_.overrule(*why);
     const auto limit = setup_.spec.supervision.timeout;
     ending_.publish(speaks_for_job, limit ? std::optional(born_ + *limit) : std::nullopt);
     end_farewell();

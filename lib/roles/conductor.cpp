@@ -291,7 +291,11 @@ class Conductor final : public agent::Overseer {
     if (std::exchange(leaving_, true)) return;
     verdict_->attempt = attempt_;
     const auto sum_up = [this, verdict = *verdict_] {
-      sidecars_.stop([this, verdict] { conclude(verdict, leads()); });
+      sidecars_.stop([this, verdict] {
+        const auto& lost = sidecars_.lost_work();
+        const bool spoilt = lost && verdict.exit_code == 0;
+        conclude(spoilt ? supervise::overrule(verdict, *lost, 0) : verdict, leads());
+      });
     };
     cluster_ ? cluster_->leave(sum_up) : sum_up();
   }
