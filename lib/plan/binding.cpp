@@ -1,6 +1,7 @@
 #include "plan/binding.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -25,8 +26,14 @@ Binding bind_auto(const Cores& cores, const Wishes& wishes) {
             {sformat("unbound: {} ranks on {}", ranks,
                      ranks > cpus ? count_of(cpus, "CPU") : count_cores(cores))}};
   }
+  auto shares = divide(cores, wishes);
+  if (std::ranges::any_of(shares, is_too_narrow)) {
+    return {{},
+            {sformat("unbound: {} ranks on {} would leave a rank a single CPU", ranks,
+                     count_cores(cores))}};
+  }
   const auto nodes = std::ssize(group_by(cores, &Core::numa));
-  return {divide(cores, wishes),
+  return {std::move(shares),
           {sformat("bound: {} on {}, divided among {} ranks", count_cores(cores),
                    count_of(nodes, "NUMA node"), ranks)}};
 }
@@ -69,6 +76,10 @@ Binding bind_by_wishes(Bind mode, const Cores& cores, const Wishes& wishes, int 
 }
 
 }  // namespace
+
+bool is_too_narrow(const Cores& share) {
+  return topology::count_cpus(share) < 2;
+}
 
 Binding bind_as_torchrun(job::NumaBinding mode, const Cores& cores, const GpuAssignment& gpus,
                          const std::vector<int>& gpu_ranks) {

@@ -21,4 +21,9 @@ Binding bind_ranks(job::Bind mode, const Cores& cores, const Wishes& wishes, int
 Binding bind_as_torchrun(job::NumaBinding mode, const Cores& cores, const GpuAssignment& gpus,
                          const std::vector<int>& gpu_ranks);
 
+/// Whether a rank must not be confined to `share` unless the user has asked for it. On a single
+/// CPU, a thread that wakes the main one is put off in the middle of its work. gloo's may then
+/// resume during a fork, and take a lock of Python's that the child waits for.
+bool is_too_narrow(const Cores& share);
+
 }  // namespace launch::plan

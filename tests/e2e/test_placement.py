@@ -50,7 +50,9 @@ def test_ranks_get_the_masks_and_threads_that_the_dry_run_shows(launch, two, bin
     ranks = seen(launch, *args, prefix=within(two))
     assert of(ranks, "cpus") == [cpus or two for cpus in column(planned, "cpus")]
     assert of(ranks, "OMP_NUM_THREADS") == of(ranks, "RAYON_NUM_THREADS") == ["1", "1"]
-    if bind in ("auto", "core"):
+    if bind == "auto":  # which never confines a rank to a single CPU
+        assert of(ranks, "cpus") == [two, two]
+    if bind == "core":
         assert sorted(of(ranks, "cpus")) == [[cpu] for cpu in two]
     added = {name for name in ranks[0] if name not in launch.env}
     assert not [name for name in added if name.startswith(("HWLOC", "OMP_P", "KMP", "GOMP"))]
@@ -148,10 +150,11 @@ def test_a_binding_that_cannot_be_met_starts_nothing(launch, two):
 def test_openmp_leaves_the_masks_of_ranks_and_workers_alone(launch, two, runtime):
     program = BUILD / f"worker_on_{runtime}"
     require(program.exists(), f"needs {runtime} at build time")
-    (first,), (second,) = column(plan(launch, "--nproc", 2, prefix=within(two)), "cpus")
+    bound = ["--bind", "core", "--nproc"]
+    (first,), (second,) = column(plan(launch, *bound, 2, prefix=within(two)), "cpus")
 
     def lines(nproc, *args):
-        job = launch.run("--nproc", nproc, program, *args, prefix=within(two))
+        job = launch.run(*bound, nproc, program, *args, prefix=within(two))
         return sorted(job.out.splitlines())
 
     ranks = [f"rank0 {first}", f"rank1 {second}"]
@@ -183,8 +186,9 @@ LOADER = """
 
 @pytest.mark.parametrize("nproc", [1, 2])
 def test_dataloader_workers_inherit_the_mask_and_keep_one_of_their_own(launch, two, nproc):
-    masks = column(plan(launch, "--nproc", nproc, prefix=within(two)), "cpus")
-    job = launch.run("--nproc", nproc, launch.write(LOADER), two[1], prefix=within(two))
+    options = ["--nproc", nproc, "--bind", "core"]
+    masks = column(plan(launch, *options, prefix=within(two)), "cpus")
+    job = launch.run(*options, launch.write(LOADER), two[1], prefix=within(two))
     assert sorted(map(json.loads, job.out.splitlines())) == [
         [rank, 2 // nproc, mask or two, mask or two, two[1:]] for rank, mask in enumerate(masks)
     ]

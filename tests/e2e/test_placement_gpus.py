@@ -97,7 +97,7 @@ def test_real_ranks_are_bound_near_their_gpu(launch, model, calls, order):
     script = launch.write("import os; print(os.environ['RANK'], *os.sched_getaffinity(0))")
     prefix = ["taskset", "-c", f"{two[0]},{two[1]}", *with_mounts(mounts)]
     expected = [f"{rank} {two[position]}" for rank, position in enumerate(order)]
-    job = launch.run(*UNWATCHED, "--nproc", 2, script, env=env, prefix=prefix)
+    job = launch.run(*UNWATCHED, "--nproc", 2, "--bind", "core", script, env=env, prefix=prefix)
     assert sorted(job.out.splitlines()) == expected
     assert len(started(launch)) == calls
     job = launch.run("--nproc", 2, "--numa-binding", "exclusive", script, env=env, prefix=prefix)

@@ -14,6 +14,8 @@ SHOW = """
     names = ["LOCAL_RANK", "OMP_NUM_THREADS", "LAUNCH_DEVICE", "CUDA_VISIBLE_DEVICES"]
     print(*map(os.environ.get, names), *os.sched_getaffinity(0))
 """
+# The default would leave tasks unbound, rather than give each a single CPU.
+BOUND = [LAUNCH, "--bind", "core"]
 
 
 class BindingSlurm(slurm_rig.Slurm):
@@ -48,14 +50,14 @@ def rig(tmp_path_factory):
 def test_tasks_divide_only_what_slurm_left_them_to_share(rig, launch, options, expected):
     # CPUs 0 and 1 are two cores here, whatever they really are.
     env = {**rig.env, "HWLOC_SYNTHETIC": "core:2 pu:1"}
-    srun = ["srun", "-n2", "--exclusive", *options.split(), LAUNCH, launch.write(SHOW)]
+    srun = ["srun", "-n2", "--exclusive", *options.split(), *BOUND, launch.write(SHOW)]
     job = launch.start_command(*rig.hosts.switch.enter, *srun, env=env).wait(0)
     assert sorted(job.out.splitlines()) == expected
 
 
 @pytest.mark.parametrize("options", [[], ["--cpu-bind=none"]])
 def test_tasks_end_up_on_disjoint_cpus_with_or_without_slurms_binding(rig, launch, options):
-    srun = ["srun", "-n2", *options, LAUNCH, launch.write(SHOW)]
+    srun = ["srun", "-n2", *options, *BOUND, launch.write(SHOW)]
     env = {**rig.env, "HWLOC_SYNTHETIC": f"core:{os.cpu_count()} pu:1"}
     job = launch.start_command(*rig.hosts.switch.enter, *srun, env=env).wait(0)
     first, second = (set(line.split()[4:]) for line in job.out.splitlines())

@@ -89,7 +89,7 @@ def test_amd_partitions_count_and_follow_rocms_order(launch):
     root = topology("pack:2 [numa] core:2 pu:1")
     add_device(root, 0, 5, kind="1200 [1002:74a0]", entries=["rsmi2", "rsmi3"])
     add_device(root, 1, 6, kind="1200 [1002:74a0]", entries=["card1", "rsmi0", "rsmi1"])
-    planned = plan(launch, "--topology", save(launch, root), "--nproc", "gpu")
+    planned = plan(launch, "--topology", save(launch, root), "--nproc", "gpu", "--bind", "core")
     assert column(planned, "cpus") == [[2], [3], [0], [1]]
 
 

@@ -64,11 +64,11 @@ TEST_CASE("golden: the bindings that Polaris and Frontier publish") {
 }
 
 TEST_CASE("golden: a cpuset with few cores near some GPUs starves no rank") {
-  const auto machine = make({.smt = 1, .gpus = {0, 0, 1, 1}});
+  const auto machine = make({.gpus = {0, 0, 1, 1}});
   CHECK(seats({.nproc = ranks(3)}, restricted(make({.cores = 16, .smt = 1, .gpus = {0, 0, 1}}),
                                               [](int cpu) { return cpu >= 14; })) ==
         Lines{"0|0-1|14,22-26|6", "1|0-1|15,27-31|6", "2|1|16-21|6"});
-  const auto one_near = restricted(machine, [](int cpu) { return cpu >= 7; });
+  const auto one_near = restricted(machine, [](int cpu) { return cpu % 16 >= 7; });
   CHECK(
       mentions(place({.nproc = ranks(4)}, one_near, {}).reasons, "rank 1: too few cores are near"));
 }
@@ -113,6 +113,13 @@ TEST_CASE("golden: more than 1,024 CPUs, and more ranks than cores") {
   CHECK(seats({.nproc = ranks(2)}, make({.cores = 512})) ==
         Lines{"|0|0-511,1024-1535|512", "|1|512-1023,1536-2047|512"});
   CHECK(seats({.nproc = ranks(17)}, make({})) == Lines(17, "|||1"));
+}
+
+TEST_CASE("no rank is confined to a single CPU unless the user asks for that") {
+  CHECK(seats({.nproc = ranks(9)}, make({.smt = 1})) == Lines(9, "|||1"));
+  CHECK(seats({.nproc = ranks(8)}, make({.smt = 1})).front() == "|0|0-1|2");
+  CHECK(seats({.nproc = ranks(16)}, make({})).front() == "|0|0,16|1");
+  CHECK(seats({.nproc = ranks(9), .bind = Bind::kCore}, make({.smt = 1})).front() == "|0|0|1");
 }
 
 TEST_CASE("golden: the other --bind modes") {
@@ -199,6 +206,7 @@ TEST_CASE(
   const Machine& machine = drawn.machine;
   const Bind bind = drawn.up_to(2) == 1 || drawn.count == 1 ? Bind::kCore : Bind::kAuto;
   const auto placement = place({.nproc = ranks(drawn.count), .bind = bind}, machine, {});
+  if (mentions(placement.reasons, "would leave a rank a single CPU")) return;
   const bool may_overlap = mentions(placement.reasons, "one of those is shared");
 
   std::set<const topology::Core*> taken;
@@ -213,6 +221,7 @@ TEST_CASE(
       ++own;
     }
     REQUIRE(cpus == seat.cpus.size());
+    REQUIRE((cpus > 1 || bind == Bind::kCore));
     REQUIRE((seat.threads >= 1 && seat.threads <= own));
     threads += seat.threads;
   }
