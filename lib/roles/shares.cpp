@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "plan/binding.hpp"
 #include "plan/gpus.hpp"
 
 namespace launch::roles {
@@ -214,7 +215,9 @@ void divide_cores(Claims& claims, const topology::Machine& machine) {
   const auto counts = count_cores(claims, cores);
   if (counts) pick_cores(claims, *counts, machine.cores);
   for (auto& claim : claims) {
-    const bool bound = counts && claim.placement().bind != job::Bind::kNone;
+    const job::Bind mode = claim.placement().bind;
+    const bool bound = counts && mode != job::Bind::kNone &&
+                       (mode != job::Bind::kAuto || !plan::is_too_narrow(claim.cores));
     for (const auto& core : claim.cores) {
       if (bound)
         claim.share.cpus.insert(claim.share.cpus.end(), core.cpus.begin(), core.cpus.end());

@@ -45,11 +45,12 @@ def test_each_role_has_its_own_world_environment_gpus_and_logs(cast):
 
 
 def test_roles_run_on_cores_of_their_own(cast):
-    plan = cast.start("--dry-run", "--json", a=PLAIN, b=PLAIN).wait(0)
+    role = {**PLAIN, "bind": "core"}  # by default, no role is confined to a single CPU
+    plan = cast.start("--dry-run", "--json", a=role, b=role).wait(0)
     shares = [role["ranks"][0]["cpus"] for role in json.loads(plan.out)["roles"].values()]
     if not shares[0]:
         pytest.skip("needs two cores")
-    job = cast.start(a=PLAIN, b=PLAIN)
+    job = cast.start(a=role, b=role)
     assert [actors(job, name)[0]["cpus"] for name in "ab"] == shares
     assert not set(shares[0]) & set(shares[1])
     cast.finish("a", "b")

@@ -50,6 +50,11 @@ TEST_CASE("a role that names no GPUs never takes the trainers' in silence") {
   CHECK(shares({role("prepare", 1, "none"), counted}).at(0).warnings.empty());
 }
 
+TEST_CASE("no role is confined to a single CPU") {
+  const auto all = shares({role("a", 31), role("b", 1)});
+  CHECK((all.at(0).cpus.size() == 31 && all.at(1).cpus.empty() && all.at(1).threads == 1));
+}
+
 TEST_CASE("roles divide a quota, and share cores that are too few") {
   topology::Machine limited = machine();
   limited.quota = 8;
