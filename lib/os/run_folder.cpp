@@ -1,6 +1,7 @@
 #include "os/run_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "base/text.hpp"
 #include "base/time.hpp"
 #include "os/files.hpp"
 
@@ -18,6 +20,29 @@ namespace launch::os {
 namespace {
 
 constexpr Duration kUpkeepEvery = 2s;
+constexpr const char* kFolderPrefix = "launch-";
+
+// It names this boot, since a lock on a shared folder may not be seen from another machine.
+std::string mark_of_lock(const std::string& folder) {
+  const auto boot = read_file("/proc/sys/kernel/random/boot_id");
+  return boot ? sformat("{}/locked-{}", folder, trim(*boot)) : "";
+}
+
+Fd try_lock(const std::string& folder) {
+  Fd opened = open_file(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  return opened && ::flock(opened.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(opened) : Fd();
+}
+
+// A scheduler's SIGKILL ends both of a launcher's processes, and no cleaner takes what they leave.
+void remove_abandoned_folders(const std::string& parent, uid_t owner) {
+  for (const auto& name : list_folder(parent)) {
+    const std::string folder = sformat("{}/{}", parent, name);
+    struct stat info{};
+    const bool ours = name.starts_with(kFolderPrefix) && ::lstat(folder.c_str(), &info) == 0 &&
+                      info.st_uid == owner;
+    if (ours && exists(mark_of_lock(folder)) && try_lock(folder)) remove_tree(folder);
+  }
+}
 
 // Under another name first, so that nobody sees it half written or with today's date.
 void write_untouched(const std::string& path, std::string_view content) {
@@ -67,11 +92,13 @@ RunFolder::RunFolder(const Environment& env) : contents_(std::make_shared<Conten
   for (const std::string& parent :
        {lookup_filled(env, "TMPDIR").value_or("/tmp"), std::string("/tmp"), std::string("/var/tmp"),
         std::string("/dev/shm")}) {
-    path_ = make_unique_folder(absolute_path(parent) + "/launch-").value_or("");
+    path_ = make_unique_folder(absolute_path(parent) + "/" + kFolderPrefix).value_or("");
     struct stat info{};
     if (::stat(path_.c_str(), &info) != 0) continue;
     contents_->folder = path_;
     contents_->owner = info.st_uid;
+    lock_ = try_lock(path_);
+    if (lock_) mark_untouched(open_file(mark_of_lock(path_), O_WRONLY | O_CREAT).get());
     return;
   }
   throw launcher_error("cannot make a temporary folder: {}; set TMPDIR to a writable one",
@@ -103,6 +130,7 @@ void RunFolder::restore() {
 
 void RunFolder::start_upkeep() try {
   std::thread([contents = contents_] {
+    remove_abandoned_folders(parent_path(contents->folder), contents->owner);
     for (;; std::this_thread::sleep_for(kUpkeepEvery)) {
       const std::lock_guard lock(contents->mutex);
       if (contents->removed) return;

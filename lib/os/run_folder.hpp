@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/environment.hpp"
+#include "os/fd.hpp"
 
 namespace launch::os {
 
@@ -40,7 +41,8 @@ class RunFolder {
   /// Puts back what is missing. Throws Error if another user has taken the folder's name.
   void restore();
 
-  /// Does that every few seconds from now on, on a thread, since the disk may stall.
+  /// Does that every few seconds from now on, on a thread, since the disk may stall. That thread
+  /// first removes the folders of launchers that were killed.
   void start_upkeep();
 
   void remove();
@@ -52,6 +54,7 @@ class RunFolder {
   bool released_ = false;
   struct Contents;
   std::string path_;
+  Fd lock_;  ///< shows that the folder is in use
   std::shared_ptr<Contents> contents_;
 };
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import LAUNCH, require, wait_until
+from harness import LAUNCH, process_state, require, wait_until
 
 from scripts import rank_script
 
@@ -261,3 +261,26 @@ def test_every_path_in_a_job_file_may_start_at_home(launch):
     launch.write("import os; print(open(os.environ['LAUNCH_PAYLOAD_D']).read())", "home/job.py")
     launch.write('{"payload": {"d": "~/data"}, "command": ["~/job.py"]}', "home/job.json")
     assert launch.run("--config=~/job.json", env={"HOME": launch.folder / "home"}).out == "data\n"
+
+
+def test_a_job_removes_the_folder_of_one_that_was_killed_and_no_other(launch):
+    def start():
+        before = set(launch.temp.iterdir())
+        job = launch.start("sh", "-c", "echo $PPID; exec sleep 1000").wait_for("\n")
+        (folder,) = set(launch.temp.iterdir()) - before
+        return job, folder
+
+    (launch.temp / "launch-notes").mkdir()
+    running, its_folder = start()
+    (its_folder / "proof").touch()
+    victim, abandoned = start()
+    for number in signal.SIGSTOP, signal.SIGKILL:
+        for pid in int(victim.out), victim.pid:
+            os.kill(pid, number)
+    victim.wait()
+    wait_until(lambda: process_state(int(victim.out)) in (None, "Z"))
+    later, _ = start()
+    wait_until(lambda: not abandoned.exists())
+    assert (its_folder / "proof").exists() and (launch.temp / "launch-notes").exists()
+    for job in running, later:
+        job.signal(signal.SIGTERM).wait(143)
