@@ -7,9 +7,11 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "cluster/cluster.hpp"
+#include "os/elf.hpp"
 #include "os/files.hpp"
 #include "os/self.hpp"
 #include "os/spawner.hpp"
+#include "plan/mpi.hpp"
 #include "plan/needs.hpp"
 #include "topology/drivers.hpp"
 
@@ -31,6 +33,13 @@ job::Command find_command(const job::JobSpec& spec, const Environment& env) try 
   throw Error(error.status(), sformat("{}; to preload it, write --preload={}", error.what(), name));
 }
 
+void check_for_mpi(const Setup& setup) {
+  const std::string& path = setup.command.path;
+  if (setup.command.is_python() || !plan::starts_mpi(os::elf_section(path, ".dynstr"))) return;
+  plan::refuse_lone_mpi(setup.spec, setup.env, setup.rank_count(),
+                        os::elf_section(path, ".rodata"));
+}
+
 }  // namespace
 
 Setup make_setup(const job::JobSpec& spec, const Environment& env) {
@@ -47,6 +56,7 @@ Setup make_setup(const job::JobSpec& spec, const Environment& env) {
     throw usage_error("--stdin {}: the job has only {}", *spec.output.stdin_rank,
                       count_of(setup.rank_count(), "rank"));
   }
+  check_for_mpi(setup);
   return setup;
 }
 

@@ -5,4 +5,6 @@ launch_embed(launch_hang sitecustomize "${PROJECT_SOURCE_DIR}/lib/python/hook/si
 launch_embed(launch_hang inspector "${PROJECT_SOURCE_DIR}/lib/python/hook/inspector.py")
 launch_embed(launch_hang standby "${PROJECT_SOURCE_DIR}/lib/python/hook/standby.py")
 launch_embed(launch_hang early_guard "${PROJECT_SOURCE_DIR}/lib/python/hook/early_guard.py")
+launch_embed(launch_hang forks "${PROJECT_SOURCE_DIR}/lib/python/hook/forks.py")
+launch_embed(launch_hang lone_mpi "${PROJECT_SOURCE_DIR}/lib/python/hook/lone_mpi.py")
 launch_embed(launch_hang jax_cluster "${PROJECT_SOURCE_DIR}/lib/python/hook/jax_cluster.py")

@@ -24,6 +24,12 @@ constexpr std::string_view kStandby =
 constexpr std::string_view kEarlyGuard =
 #include "early_guard.inc"
     ;
+constexpr std::string_view kForks =
+#include "forks.inc"
+    ;
+constexpr std::string_view kLoneMpi =
+#include "lone_mpi.inc"
+    ;
 constexpr std::string_view kJaxCluster =
 #include "jax_cluster.inc"
     ;
@@ -52,6 +58,8 @@ os::Fd open_stack_file(pid_t pid) {
 StackHook::StackHook(os::RunFolder& run_folder, const job::JobSpec& spec) {
   if (contains(run_folder.path(), ":")) return;  // which PYTHONPATH cannot hold
   folder_ = os::parent_path(run_folder.keep_file("hook/sitecustomize.py", kSource));
+  run_folder.keep_file("hook/forks.py", kForks);
+  run_folder.keep_file("hook/lone_mpi.py", kLoneMpi);
   run_folder.keep_file("hook/jax_cluster.py", kJaxCluster);
   if (spec.supervision.inspect) run_folder.keep_file("hook/inspector.py", kInspector);
   if (!spec.standby) return;

@@ -151,7 +151,8 @@ LOOK_AROUND = """
     while sys.argv[1] == "auto" and "launch-inspect\\n" not in named():
         time.sleep(0.01)
     print("launch-inspect\\n" in named())
-    finders = [type(f).__name__ for f in sys.meta_path if type(f).__name__ != "_AwaitJax"]
+    finders = [type(f).__name__ for f in sys.meta_path]
+    finders = [name for name in finders if name not in ("_AwaitJax", "_AwaitMpi")]
     print(sorted(set(sys.modules) - {"faulthandler"}), finders)
     print([os.readlink(p) for p in pathlib.Path("/proc/self/fd").iterdir() if p.is_socket()])
 """

@@ -1,4 +1,7 @@
-"""Lets launch ask a rank where it is, hold one back, or tell JAX of the job. Then the user's runs.
+"""launch's hook in a Python rank. When it is done, the user's own sitecustomize runs.
+
+It lets launch ask a rank where it is, or hold one back. It also tells JAX of the job, makes forks
+safe and refuses MPI, each through a file beside this one that is read only when it is needed.
 
 launch puts this file's folder first on PYTHONPATH. It runs in every rank, so it imports only what
 the interpreter has already loaded or has built in.
@@ -6,6 +9,10 @@ the interpreter has already loaded or has built in.
 
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 def _leave_no_trace() -> None:
@@ -76,6 +83,41 @@ class _AwaitTorch:
             return  # training matters more than its collectives
 
 
+class _AwaitMpi:
+    """A finder that finds nothing new. It has lone_mpi.py guard MPI as torch or mpi4py loads it."""
+
+    def find_spec(self, name: str, path: "Any" = None, *_: object) -> "Any":
+        if name == "torch.distributed.distributed_c10d":
+            native = sys.modules.get("torch._C._distributed_c10d")
+            if backend := getattr(native, "ProcessGroupMPI", None):
+                _load("lone_mpi")["guard_torch"](backend)
+        if name != "mpi4py.MPI":
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path) for finder in others if hasattr(finder, "find_spec"))
+        spec: Any = next(filter(None, specs), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_guard(module: object) -> None:
+                execute(module)
+                _load("lone_mpi")["guard_mpi4py"](module)
+
+            spec.loader.exec_module = execute_and_guard
+        return spec
+
+
+_forks: "dict[str, Any]" = {}
+
+
+def _before_fork() -> None:
+    try:
+        _forks.update(_forks or _load("forks"))
+        _forks["prepare"]()
+    except Exception:
+        return  # the fork is then as safe as it would be without us
+
+
 def _stand_by(descriptors: str) -> None:
     """For --standby. If anything goes wrong in here, the script must not run."""
     try:
@@ -87,7 +129,8 @@ def _stand_by(descriptors: str) -> None:
 
 _leave_no_trace()
 _answer_in_a_file()
-sys.meta_path[:0] = [_AwaitTorch(), _AwaitJax()]
+sys.meta_path[:0] = [_AwaitTorch(), _AwaitJax(), _AwaitMpi()]
+os.register_at_fork(before=_before_fork)
 if "LAUNCH_STANDBY" in os.environ:
     _stand_by(os.environ.pop("LAUNCH_STANDBY"))
 # If the user has none, this raises the very ImportError that site expects.
