@@ -61,6 +61,7 @@ class Group final : private Runner::Listener {
   void on_ranks_met();
 
   void on_first_heartbeat();
+  void on_step_kept(std::int64_t step) { publish(supervise::fact::StepKept{step}); }
 
   void on_change() override;
   void on_error(const Error& error) override;

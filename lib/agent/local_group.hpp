@@ -65,6 +65,7 @@ struct LocalGroup final : private keep::Node::Launcher {
  private:
   std::optional<keep::Version> remembered() override { return group.cluster()->kept(); }
   bool remember(const std::optional<keep::Version>& version) override {
+    if (version) group.on_step_kept(version->step);
     return group.cluster()->note_kept(version);
   }
   std::string job_id() override { return group.cluster()->job_id(); }

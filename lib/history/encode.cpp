@@ -69,6 +69,9 @@ struct Encoding {
     const bool beat = seen.sign == fact::UnderWay::Sign::kHeartbeat;
     return entry("under_way", {{"sign", beat ? "heartbeat" : "store"}});
   }
+  std::string operator()(const fact::StepKept& kept) const {
+    return entry("step_kept", {{"step", kept.step}});
+  }
   std::string operator()(const fact::GpuIncident& incident) const {
     return entry("gpu_incident", {{"message", incident.what}});
   }

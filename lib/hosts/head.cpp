@@ -147,6 +147,8 @@ class Head final : public agent::Overseer {
     if (std::holds_alternative<fact::WorldFormed>(event.fact)) seat.pause = kFirstRetry;
     if (const auto* judged = std::get_if<fact::Judged>(&event.fact))
       seat.heard_of_success = !judged->verdict.root_cause && !judged->verdict.restart;
+    if (const auto* kept = std::get_if<fact::StepKept>(&event.fact))
+      start_.kept_steps[event.group] = kept->step;
     const bool ends = std::holds_alternative<fact::GroupEnded>(event.fact) ||
                       std::holds_alternative<fact::GroupLeft>(event.fact);
     if (seat.node != 0 || ends) return;

@@ -75,6 +75,12 @@ delegation::Task task_of(const job::JobSpec& job, const Environment& env, const 
   meet_at(spec.rendezvous, start, node);
   if (node != 0) leave_input_to_first_host(spec);
   spec.supervision.restarts.max_restarts -= start.restarts;
+  // Launchers that start afresh would not know that their ranks must not do the same.
+  const auto tell_of_state = [&](job::JobSpec& part) {
+    if (start.kept_steps.contains(part.role)) part.keep.kept_earlier = start.kept_steps.at(part.role);
+  };
+  tell_of_state(spec);
+  std::ranges::for_each(spec.roles, tell_of_state);
   // The head's stop reaches the hosts at different times, as a scheduler's signal does.
   spec.supervision.scheduler_signals_ranks = true;
 

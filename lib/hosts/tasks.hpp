@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ struct Start {
   std::string run_id;
   std::string token;
   int restarts = 0;  ///< spent before it
+  std::map<std::string, std::int64_t> kept_steps;  ///< by role: one that was kept before it
 };
 
 delegation::Task task_of(const job::JobSpec& job, const Environment& env, const Start& start,

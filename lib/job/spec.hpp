@@ -84,7 +84,8 @@ struct RendezvousSpec {
   std::optional<std::pair<int, int>> host_slot;
   /// Set where a scheduler has filled in the size or the place: what to say if nodes are late.
   std::optional<std::string> hint_if_late;
-  /// Set by a scheduler: the hosts that it gave to the job. Without a token, no other may join.
+  /// Set by a scheduler: the hosts that it gave to the job, with the one that hosts the meeting
+  /// first. Without a token, no other may join.
   std::vector<std::string> scheduled_hosts;
 };
 
@@ -163,6 +164,8 @@ struct KeepSpec {
   std::optional<int> copies;  ///< none is 1, where that can be
   /// The step of --keep-from, or `kFromNone`.
   std::optional<std::int64_t> from;
+  /// Set by the head of --hosts when it starts all launchers again: a step that the job had kept.
+  std::optional<std::int64_t> kept_earlier;
 };
 
 struct HistorySpec {

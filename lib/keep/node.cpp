@@ -34,6 +34,7 @@ Settings read_settings(const job::JobSpec& spec, const Environment& env) {
                     .copies = keep.copies != 0,
                     .elastic = spec.rendezvous.backend != job::Backend::kStatic &&
                                spec.rendezvous.min_nodes < spec.rendezvous.max_nodes};
+  if (keep.kept_earlier) settings.kept_earlier = {.step = *keep.kept_earlier};
   if (const auto text = lookup_filled(env, "LAUNCH_KEEP_TIMEOUT")) {
     const auto limit = parse_duration(*text);
     if (!limit) throw usage_error("LAUNCH_KEEP_TIMEOUT: expected a time, such as 30, 1.5s or 10m");

@@ -229,7 +229,7 @@ std::string Search::explain_refusal(const Restoration& last, const Stock& stock,
     cause = sformat("{} was kept by {}, and this world has {}", subject, ranks, stock.world_size());
     if (settings_.folder) ways_out.push_back("run on " + ranks);
   } else if (last.kind == Stage::kNotWhole) {
-    cause = sformat("{} is not whole, nor any before it: {}", subject,
+    cause = sformat("no whole step is left, though the run had kept {}: {}", subject,
                     stock.describe_gap(last.version.value()));
     if (settings_.folder) ways_out.emplace_back("bring back its files");
   } else {

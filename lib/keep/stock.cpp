@@ -148,7 +148,7 @@ bool Stock::is_damaged(const Version& version) const {
 
 std::string Stock::describe_gap(const Version& version) const {
   if (is_damaged(version)) return damage_.lower_bound({version, 0})->second;
-  if (version.replicated()) return "no node has its state";
+  if (version.replicated()) return "no node has it";
   std::vector<int> missing;
   for (int launcher = 0; launcher < std::ssize(statuses_); ++launcher) {
     for (const auto& piece : statuses_[launcher].seat.pieces_of(version)) {

@@ -31,6 +31,10 @@ struct UnderWay {
   enum class Sign { kMetAtStore, kHeartbeat };
   Sign sign = Sign::kMetAtStore;
 };
+/// On the first node: the attempt starts from this step, or all ranks have first kept it.
+struct StepKept {
+  std::int64_t step = 0;
+};
 /// The event's rank, if it has one, is that of the GPU.
 struct GpuIncident {
   std::string what;  ///< such as "GPU 3 logged Xid 79 (it fell off the bus)"
@@ -78,7 +82,7 @@ struct GroupLeft {};
 
 using Fact =
     std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted, fact::AllRanksStarted,
-                 fact::UnderWay, fact::GpuIncident, fact::RankEnded, fact::Suspended, fact::Resumed,
+                 fact::UnderWay, fact::StepKept, fact::GpuIncident, fact::RankEnded, fact::Suspended, fact::Resumed,
                  fact::Interrupted, fact::Waiting, fact::GraceOver, fact::Stuck, fact::AttemptEnded,
                  fact::Judged, fact::GroupEnded, fact::GroupLeft>;
 

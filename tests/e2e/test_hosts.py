@@ -195,6 +195,16 @@ def test_a_lost_host_is_tried_again_while_restarts_remain(head, lost):
     wait_until(lambda: not head.launch.survivors())
 
 
+def test_a_job_whose_first_host_is_lost_does_not_start_its_training_over(head):
+    hold_at(head.launch, 3)
+    script = head.launch.write(COUNTER)
+    job = head.start("--max-restarts", 3, script, env={**WITH_RANKLAUNCH, "LAUNCH_DEBUG": 1})
+    job.wait_for("step 3 is copied")
+    head.kill(head.hosts[0])
+    assert "StateUnavailable" in job.wait(1).err and job.out.count(" has 0,") == 3
+    wait_until(lambda: not head.launch.survivors())
+
+
 def test_a_host_that_is_slow_to_return_is_waited_for_on_the_last_restart(head):
     job = head.start("--max-restarts", 1, head.program)
     head.nodes.world(job, size=3)

@@ -68,7 +68,7 @@ def test_no_attempt_starts_over_for_want_of_one_file(launch):
 def test_a_folder_whose_saves_are_elsewhere_still_tells_of_them(launch):
     run_until(launch, 1)
     shutil.rmtree(save_of(launch, 1))
-    assert "step 1 is not whole" in refused(launch).err
+    assert "though the run had kept step 1" in refused(launch).err
     with pytest.raises(ranklaunch.StateUnavailable, match="step 1 is not whole"):
         ranklaunch.read_kept(launch.folder / "kept")
 
@@ -212,9 +212,12 @@ def test_another_program_is_refused_and_changed_arguments_are_named(launch):
     assert job.out == "from 2\n" and "--lr 1 is now --lr 2" in job.err
 
 
-def test_a_folder_of_release_0_2_is_adopted(launch):
-    shutil.copytree(ROOT / "tests/released/0.2.0/kept", launch.folder / "kept")
-    assert train(launch, 13).out == "from 12\n"
+@pytest.mark.parametrize("name", ["kept-sharded", "kept-replicated"])
+def test_a_folder_of_release_0_2_is_adopted(launch, name):
+    shutil.copytree(ROOT / "tests/released/0.2.0" / name, launch.folder / "kept")
+    state = {"rank": int(name == "kept-sharded")}
+    assert ranklaunch.read_kept(launch.folder / "kept", 1) == (7, state)
+    assert train(launch, 8, "-n", 2).out == "from 7\n" * 2
     assert "belongs to the run job" in train(launch, 14, "--name", "other", status=125).err
 
 

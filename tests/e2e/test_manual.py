@@ -23,6 +23,7 @@ def documented_commands():
     for workflow in (ROOT / "configs" / "ci").iterdir():
         assert yaml.safe_load(workflow.read_text())
         lines += re.findall(r"(?:- |run: )(launch .*)", workflow.read_text())
+    lines += (ROOT / "tests/released/0.2.0/commands.txt").read_text().splitlines()
     commands = {line.removeprefix("$ ") for line in lines}
     return sorted(line for line in commands if re.match(r"(.*\| )?launch (?!ctl)", line))
 

@@ -4,11 +4,13 @@
 
 using namespace launch;
 
-TEST_CASE("every spelling that 0.1.0 accepted names the same option") {
+TEST_CASE("every spelling that a release accepted names the same option") {
   const auto named = [](const std::string& word) {
     return cli::read_arguments({word, "1"}).settings.at(0).option->name;
   };
-  const auto lines = split(trim(os::read_file("tests/released/0.1.0/options.txt").value()), '\n');
+  const std::string release = GENERATE("0.1.0", "0.2.0");
+  const auto listed = os::read_file("tests/released/" + release + "/options.txt");
+  const auto lines = split(trim(listed.value()), '\n');
   REQUIRE(lines.size() > 60);
   for (const auto& line : lines) {
     const auto words = split(line, ' ');
