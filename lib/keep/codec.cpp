@@ -10,7 +10,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rewind, base, generation, lasting)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, name, arguments, keep_from, rewinds, generation, kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, host, first_rank, ranks, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Move, piece, to, from)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, generation, version, unavailable, reserved, run)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, generation, version, unavailable, copied, reserved, run)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, attempt, seats, with_disk, moves, leaver, beginning,
                                    pins, copies, saved, prune_before, failed_save, exhausted,
                                    mismatch)
@@ -21,7 +21,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Damage, piece, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finished, version, well)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cadence, rank, asked, steps, waits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, seat, in_memory, listing, bytes_moved, failed, damaged,
-                                   run, kept, saved, reached, whole, cadences, copy, save,
+                                   run, kept, copied, saved, reached, whole, cadences, copy, save,
                                    has_room_for_copies, stopping, exhausted)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChunkRequest, piece, offset)
 

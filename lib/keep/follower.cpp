@@ -122,6 +122,7 @@ Status Follower::stock() const {
                 .failed = attempt_->failed,
                 .run = run_,
                 .kept = kept_,
+                .copied = holdings_.pins().copied,
                 .saved = saver_ ? saver_->newest_whole() : std::nullopt,
                 .reached = reached_};
   for (const auto& piece : holdings_.pieces()) status.in_memory.push_back(piece.id);
@@ -181,11 +182,10 @@ void Follower::end_move(const Move& move, const Arrival& arrival) {
 
 void Follower::begin(const Beginning& beginning) {
   const job::Membership& membership = attempt_->membership;
-  const bool is_given = beginning.unavailable.empty();
   attempt_->beginning = beginning;
-  if (is_given || beginning.version) kept_ = beginning.version;
+  if (beginning.unavailable.empty() || beginning.version) kept_ = beginning.version;
   place_ = {attempt_->seat, membership.launcher == 0, membership.launchers == 1};
-  holdings_.begin(attempt_->seat, is_given ? beginning.version : std::nullopt, beginning.reserved);
+  holdings_.begin(attempt_->seat, beginning);
   attempt_->intake.emplace(holdings_, attempt_->seat, membership.world_size, beginning.generation);
   if (attempt_->failing) attempt_->intake->close();
   run_ = beginning.run;

@@ -64,8 +64,8 @@ std::vector<std::int64_t> Holdings::steps_ahead(int rank) const {
   return steps;
 }
 
-void Holdings::begin(const Seat& seat, const std::optional<Version>& restored,
-                     const std::vector<Version>& reserved) {
+void Holdings::begin(const Seat& seat, const Beginning& beginning) {
+  const auto restored = beginning.given();
   for (auto entry = reserve_.begin(); entry != reserve_.end();) {
     const auto one = entry++;
     if (one->first.version == restored) pieces_.insert(reserve_.extract(one));
@@ -74,11 +74,11 @@ void Holdings::begin(const Seat& seat, const std::optional<Version>& restored,
     return !restored || version > *restored || version.world_size != restored->world_size;
   };
   // The last copies protect the job until the first of this attempt have arrived.
+  pins_ = {.agreed = restored, .copied = beginning.copied};
   if (pins_.copied && is_void(*pins_.copied)) pins_.copied.reset();
-  pins_ = {.agreed = restored, .copied = pins_.copied};
   std::erase_if(pieces_, [&](const auto& entry) {
     const PieceId& id = entry.first;
-    if (std::ranges::count(reserved, id.version) > 0) reserve_.insert(entry);
+    if (std::ranges::count(beginning.reserved, id.version) > 0) reserve_.insert(entry);
     return is_void(id.version) || (!is_own(id, seat) && !is_needed(id.version));
   });
 }

@@ -24,10 +24,9 @@ class Holdings {
   /// The steps that `rank` has kept since the agreed version.
   std::vector<std::int64_t> steps_ahead(int rank) const;
 
-  /// An attempt starts from `restored`. Whatever came after that will be done again, and goes,
-  /// unless it is `reserved`.
-  void begin(const Seat& seat, const std::optional<Version>& restored,
-             const std::vector<Version>& reserved);
+  /// Whatever came after the version that the ranks get will be done again, and goes, unless it is
+  /// reserved.
+  void begin(const Seat& seat, const Beginning& beginning);
 
   /// What the run has kept, and this attempt does not build on. No new piece takes its place.
   std::vector<Piece> reserve() const;

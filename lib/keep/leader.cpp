@@ -72,8 +72,7 @@ Duration Leader::search(const std::vector<Status>& statuses, TimePoint now, doub
 }
 
 void Leader::start_agreement() {
-  const Beginning& beginning = found().beginning;
-  const auto restored = beginning.unavailable.empty() ? beginning.version : std::nullopt;
+  const auto restored = found().beginning.given();
   agreement_.emplace(Agreement::Start{.copies = settings_.copies && membership_.launchers > 1,
                                       .save_every = settings_.save_every,
                                       .restored = restored,

@@ -49,9 +49,13 @@ struct Beginning {
   /// The newest that the run has kept. The ranks get it, unless it is `unavailable`.
   std::optional<Version> version;
   std::string unavailable;  ///< why they cannot, and the ways out
+  /// The last to be copied everywhere, which not every node may have heard before the failure.
+  std::optional<Version> copied;
   /// These are passed over, and stay in memory until they are saved or superseded.
   std::vector<Version> reserved;
   std::optional<Run> run;  ///< none if --keep-dir could not be read
+
+  std::optional<Version> given() const { return unavailable.empty() ? version : std::nullopt; }
 };
 
 struct Order {
@@ -129,6 +133,7 @@ struct Status {
   std::vector<Damage> damaged;
   std::optional<Run> run;  ///< as this job last began with it
   std::optional<Version> kept;
+  std::optional<Version> copied;
   std::optional<Version> saved;
   /// For each of its last attempts, the newest step that all of its ranks kept, or else step -1.
   std::vector<Version> reached;

@@ -64,7 +64,7 @@ void RankService::on_sound(int rank, std::int64_t step) {
 void RankService::offer(const Beginning& beginning) {
   if (attempt_.offered) return;
   auto& offered = attempt_.offered.emplace();
-  if (!beginning.version || !beginning.unavailable.empty()) return;
+  if (!beginning.given()) return;
   for (int rank = attempt_.seat.first_rank; attempt_.seat.has_rank(rank); ++rank) {
     const PieceId id{*beginning.version, beginning.version->replicated() ? 0 : rank};
     if (const Piece* piece = with_.follower.holdings().find(id)) offered.emplace(rank, *piece);

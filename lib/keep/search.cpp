@@ -128,7 +128,7 @@ bool Search::runs_out_of_time(const Restoration& next, TimePoint now) {
 
 void Search::conclude(const Restoration& last, const Stock& stock, Run run, double wall_time) {
   Beginning& beginning = result_.beginning;
-  beginning = {.generation = next_generation(stock, run, wall_time), .version = last.version};
+  beginning = {.generation = next_generation(stock, run, wall_time), .version = last.version, .copied = stock.copied()};
   if (keep_from_ && last.kind == Stage::kNeverKept && wish_.step) {
     throw launcher_error("{}: {} has {}", keep_from_text(*keep_from_), settings_.folder.value(),
                          list_saved_steps(stock));

@@ -49,6 +49,7 @@ void Stock::take_word_of(const Status& status) {
   for (const auto& piece : status.in_memory) versions_.insert(piece.version);
   if (status.kept) versions_.insert(*status.kept);
   if (status.saved) saves_.insert(*status.saved);
+  copied_ = std::max(copied_, status.copied);
   take_later(run_of_job_, status.run);
   if (!status.listing) return;
   take_later(run_on_disk_, status.listing->run);

@@ -28,6 +28,7 @@ class Stock {
   const Versions& versions() const { return versions_; }
   /// Those that have been whole on the disk, or that the listings show to be.
   const Versions& saves() const { return saves_; }
+  const std::optional<Version>& copied() const { return copied_; }
 
   /// The run as this job last began with it, and as the folders have it.
   const std::optional<Run>& run_of_job() const { return run_of_job_; }
@@ -69,6 +70,7 @@ class Stock {
   Versions versions_;
   Versions on_disk_;
   Versions saves_;
+  std::optional<Version> copied_;
   std::optional<Run> run_of_job_;
   std::optional<Run> run_on_disk_;
   std::set<std::string> owners_;

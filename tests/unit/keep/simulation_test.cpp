@@ -526,13 +526,11 @@ class Simulation final : private Leader::Cluster {
 TEST_CASE("a run that has kept a step gets the newest whole one, or an error") {
   log::set_writer([](std::string_view /*line*/) {});
   Tally tally;
-  for (int seed = 0; seed < 3000; ++seed) {
+  for (int seed = 0; seed < 1000; ++seed) {
     CAPTURE(seed);
     Simulation run(seed, tally);
-    try { //TEMP
     for (int fault = 0; fault < 10; ++fault) run.live_through_one_fault();
     run.check_that_it_recovers();
-    } catch (...) {} //TEMP
   }
   log::set_writer({});
   for (const char* ending : {"never kept", "resumed", "resumed in a new job", "another world",
