@@ -112,6 +112,9 @@ _forks: "dict[str, Any]" = {}
 
 def _before_fork() -> None:
     try:
+        # The preload server forks to find out which threads an import has left.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("_launch_preload."):
+            return
         _forks.update(_forks or _load("forks"))
         _forks["prepare"]()
     except Exception:
