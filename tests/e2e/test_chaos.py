@@ -35,7 +35,9 @@ def test_chaos(launch, seed):
     count, restarts = chance.randint(1, 5), chance.randint(0, 2)
     habits = "".join(chance.choice("dflt..") for _ in range(count))
     options = ["-n", count, "--max-restarts", restarts, "--report", "r.json"]
-    options += ["--shutdown-timeout", 0.05, "--linger", chance.choice([0, 0.05])]
+    linger = chance.choice([0, 0.05])
+    floods = set(habits) & set("fl")  # which would be waited for, as helpers at work
+    options += ["--shutdown-timeout", 0.05, "--linger", 0 if floods else linger]
     options += chance.choice([[], ["--label"], ["--local-ranks-filter", 0]])
     last_output = launch.start_command("tail", "-c", 16384, stdin=subprocess.PIPE)
     with last_output.process.stdin as console:
