@@ -62,18 +62,17 @@ class Agent final : public ctl::Subject, public history::Subject {
                    responder_.answer_for_job(question, reply);
                  }}),
         sidecars_(loop_, reaper_, relay_, setup.spec, setup.env),
-        local_(
-            {loop_, reaper_, relay_, gate_, stacks_, run_folder,
-             std::make_shared<payload::Payloads>(run_folder.path(), setup.spec.payloads.via_file,
-                                                 free_memory),
-             variables_, uplink_, sidecars_},
-            setup, events_,
-            [this](const std::string& question, const auto& reply) {
-              responder_.answer(question, reply);
-            },
-            free_memory,
-            {.on_kept = [this](int rank) { hangs_.watchdog().note_kept_step(rank); },
-             .on_awaiting_state = [this] { hangs_.watchdog().excuse(); }}) {
+        local_({loop_, reaper_, relay_, gate_, stacks_, run_folder,
+                std::make_shared<payload::Payloads>(run_folder.path(), setup.spec.payloads.via_file,
+                                                    free_memory),
+                variables_, uplink_, sidecars_},
+               setup, events_,
+               [this](const std::string& question, const auto& reply) {
+                 responder_.answer(question, reply);
+               },
+               free_memory,
+               {.on_kept = [this](int rank) { hangs_.watchdog().note_kept_step(rank); },
+                .on_awaiting_state = [this] { hangs_.watchdog().excuse(); }}) {
     uplink_.follow(events_);
     local_.kept.follow(events_);
     reporter.follow(events_);

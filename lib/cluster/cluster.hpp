@@ -98,8 +98,8 @@ class Cluster {
   /// A version that the job has kept, as the first node last told the coordinator.
   virtual std::optional<keep::Version> kept() const { return std::nullopt; }
 
-  /// From the first node. Returns whether the coordinator will end this attempt, to wait for a world
-  /// that the version fits.
+  /// From the first node. Returns whether the coordinator will end this attempt, to wait for a
+  /// world that the version fits.
   virtual bool note_kept(const std::optional<keep::Version>& /*version*/) { return false; }
 
   /// The launcher is about to exit, at any stage. `done` follows within a short, bounded time.

@@ -47,7 +47,8 @@ std::string attempt_section(const Story& story, const Chapter& chapter) {
   std::string html =
       sformat("<h3 id=\"attempt-{}\">{}</h3>\n<p>{}</p>\n", *chapter.stretch.attempt,
               chapter_title(story, chapter), escape_markup(chapter_outcome(story, chapter)));
-  for (const auto& line : further_lines(chapter)) html += sformat("<p>{}</p>\n", escape_markup(line));
+  for (const auto& line : further_lines(chapter))
+    html += sformat("<p>{}</p>\n", escape_markup(line));
   if (!chapter.cause) return html;
   const Cause& cause = *chapter.cause;
   const bool unfolded = story.attempts <= kMostAttemptsUnfolded;

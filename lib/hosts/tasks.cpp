@@ -77,7 +77,8 @@ delegation::Task task_of(const job::JobSpec& job, const Environment& env, const 
   spec.supervision.restarts.max_restarts -= start.restarts;
   // Launchers that start afresh would not know that their ranks must not do the same.
   const auto tell_of_state = [&](job::JobSpec& part) {
-    if (start.kept_steps.contains(part.role)) part.keep.kept_earlier = start.kept_steps.at(part.role);
+    if (start.kept_steps.contains(part.role))
+      part.keep.kept_earlier = start.kept_steps.at(part.role);
   };
   tell_of_state(spec);
   std::ranges::for_each(spec.roles, tell_of_state);

@@ -22,7 +22,7 @@ struct Start {
   MeetingPoint meeting_point;
   std::string run_id;
   std::string token;
-  int restarts = 0;  ///< spent before it
+  int restarts = 0;                                ///< spent before it
   std::map<std::string, std::int64_t> kept_steps;  ///< by role: one that was kept before it
 };
 

@@ -36,7 +36,8 @@ Agreement::Agreement(const Start& start)
 }
 
 void Agreement::hear(const std::vector<Status>& statuses, TimePoint now) {
-  // The steps that the nodes tell of are those since the version that was agreed when they answered.
+  // The steps that the nodes tell of are those since the version that was agreed when they
+  // answered.
   order_.mismatch = find_mismatch(statuses);
   order_.exhausted = std::ranges::any_of(statuses, &Status::exhausted);
   agree(statuses);

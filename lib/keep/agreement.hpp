@@ -19,8 +19,8 @@ class Agreement {
     std::optional<Duration> save_every;  ///< none without --keep-dir
     std::optional<Version> restored;
     std::vector<Version> saves;  ///< newest first
-    /// When a save last ended, or else when the job began. It outlasts attempts, or a job that fails
-    /// often would never save.
+    /// When a save last ended, or else when the job began. It outlasts attempts, or a job that
+    /// fails often would never save.
     TimePoint last_try;
   };
 

@@ -7,10 +7,12 @@ namespace launch::keep {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PieceId, version, rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Pins, agreed, copying, copied, saving)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rewind, base, generation, lasting)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, name, arguments, keep_from, rewinds, generation, kept)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, name, program, arguments, keep_from, rewinds, generation,
+                                   kept)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Seat, host, first_rank, ranks, address, port)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Move, piece, to, from)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, generation, version, unavailable, copied, reserved, run)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Beginning, generation, version, unavailable, copied, reserved,
+                                   run)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, attempt, seats, with_disk, moves, leaver, beginning,
                                    pins, copies, saved, prune_before, failed_save, exhausted,
                                    mismatch)

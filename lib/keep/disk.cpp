@@ -20,6 +20,7 @@ constexpr Duration kLongestStall = 5min;
 /// One save, on the writer's thread.
 struct Write {
   std::string folder;
+  std::string job;
   Save save;
   std::set<PieceId> damaged;
   Meter meter;
@@ -51,6 +52,9 @@ struct Write {
     if (save.run) write_run(folder, *save.run);
     for (; saved.pieces_stored < save.pieces.size(); ++saved.pieces_stored) {
       const Piece& piece = save.pieces[saved.pieces_stored];
+      const bool is_left_to_first =
+          save.leaves_replicated_to_first && piece.id.version.replicated();
+      if (is_left_to_first && Lease::is_held_by(job, folder)) continue;
       if (!damaged.contains(piece.id) && os::exists(path_of(folder, piece.id))) continue;
       write_piece(folder, piece, meter);
       saved.written.push_back(piece.id);
@@ -63,8 +67,8 @@ struct Write {
 Disk::Disk(os::Loop& loop, std::string folder)
     : loop_(loop), folder_(std::move(folder)), reader_(loop), writer_(loop), patience_(loop) {}
 
-void Disk::claim(const std::string& job, std::function<void(const Error&)> on_refused) {
-  if (!lease_) lease_.emplace(loop_, folder_, job, std::move(on_refused));
+void Disk::claim(std::function<void(const Error&)> on_refused) {
+  if (!lease_) lease_.emplace(loop_, folder_, job_, std::move(on_refused));
 }
 
 void Disk::list(std::function<void(Listing)> done) {
@@ -98,7 +102,7 @@ void Disk::save(Save save, std::function<void(const Saved&)> done) {
     for (const auto& id : outcome.saved.written) damaged_.erase(id);
     done(outcome.saved);
   };
-  writer_.run(Write{folder_, std::move(save), damaged_, written_}, on_written);
+  writer_.run(Write{folder_, job_, std::move(save), damaged_, written_}, on_written);
 }
 
 void Disk::prune(const Pruning& pruning) {

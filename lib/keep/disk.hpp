@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "keep/lease.hpp"
@@ -19,9 +20,10 @@ class Disk final : public Folder {
   Disk(os::Loop& loop, std::string folder);
 
   const std::string& folder() const { return folder_; }
+  void set_job(std::string job) { job_ = std::move(job); }
 
   /// For the first node. From now on, nothing is listed until the job has the folder to itself.
-  void claim(const std::string& job, std::function<void(const Error&)> on_refused);
+  void claim(std::function<void(const Error&)> on_refused);
   /// Null on the other nodes.
   Lease* lease() { return lease_ ? &*lease_ : nullptr; }
 
@@ -42,6 +44,7 @@ class Disk final : public Folder {
 
   os::Loop& loop_;
   std::string folder_;
+  std::string job_;
   std::optional<Lease> lease_;
   os::Worker reader_;  ///< so that a long save does not hold up a restart
   os::Worker writer_;

@@ -173,7 +173,8 @@ std::optional<Version> parse_folder_name(std::string_view name) {
   const auto step = number_after("step-", parts[0]);
   const auto world_size = parts[1] == "replicated" ? 0 : number_after("ranks-", parts[1]);
   const auto generation = parse_integer(parts[2]);
-  if (step < 0 || world_size < 0 || generation < 0 || generation > kLastGeneration) return std::nullopt;
+  if (step < 0 || world_size < 0 || generation < 0 || generation > kLastGeneration)
+    return std::nullopt;
   const Version version{generation.value(), step.value(), static_cast<int>(world_size.value())};
   return folder_name(version) == name ? std::optional(version) : std::nullopt;
 }

@@ -13,68 +13,52 @@ Intake::Intake(Holdings& holdings, Seat seat, int world_size, std::int64_t gener
 
 std::optional<Intake::Room> Intake::make_room(int rank, std::int64_t step, bool replicated,
                                               int most) {
-  if (!unvouched_.empty() && !std::exchange(knows_who_vouches_, true)) admit_vouched();
+  if (unvouched_) admit(*std::exchange(unvouched_, std::nullopt));
   const PieceId id{{reached_.generation, step, replicated ? 0 : world_size_},
                    replicated ? 0 : rank};
-  auto room = holdings_.make_room(id.rank, most - static_cast<int>(unvouched_.size()));
+  auto room = holdings_.make_room(id.rank, most);
   last_calls_[rank] = {step, replicated, !room};
   if (!room) return std::nullopt;
   return Room{id, std::move(*room)};
 }
 
 void Intake::take(Piece piece) {
-  if (closed_) return;
-  if (piece.id.version.replicated()) {
-    unvouched_.push_back(std::move(piece));
-  } else {
-    holdings_.add(std::move(piece));
-  }
-  admit_vouched();
-}
-
-void Intake::expect_word_of(int rank) {
-  vouched_.try_emplace(rank, -1);
+  if (!piece.id.version.replicated()) return admit(std::move(piece));
+  unvouched_ = std::move(piece);
+  admit_if_vouched();
 }
 
 void Intake::vouch(int rank, std::int64_t step) {
   vouched_[rank] = step;
-  admit_vouched();
+  admit_if_vouched();
 }
 
 void Intake::end_rank(int rank) {
   ended_.insert(rank);
-  admit_vouched();
+  admit_if_vouched();
 }
 
-bool Intake::is_vouched_for(std::int64_t step) const {
+void Intake::admit_if_vouched() {
+  if (!unvouched_) return;
   for (int rank = seat_.first_rank + 1; seat_.has_rank(rank); ++rank) {
-    if (ended_.contains(rank)) continue;
     const auto word = vouched_.find(rank);
-    if (word == vouched_.end() ? !knows_who_vouches_ : word->second < step) return false;
+    const bool vouches = word != vouched_.end() && word->second >= unvouched_->id.version.step;
+    if (!vouches && !ended_.contains(rank)) return;
   }
-  return true;
+  admit(*std::exchange(unvouched_, std::nullopt));
 }
 
-void Intake::admit_vouched() {
+void Intake::admit(Piece piece) {
   if (closed_) return;
-  while (!unvouched_.empty() && is_vouched_for(unvouched_.front().id.version.step)) {
-    holdings_.add(std::move(unvouched_.front()));
-    unvouched_.erase(unvouched_.begin());
-  }
+  holdings_.add(std::move(piece));
   const auto whole = holdings_.whole(seat_);
   if (!whole.empty() && whole.back().generation == reached_.generation) reached_ = whole.back();
 }
 
 std::vector<std::int64_t> Intake::steps_of(int rank) const {
   std::vector<std::int64_t> steps = holdings_.steps_ahead(rank);
-  for (const auto& piece : unvouched_) steps.push_back(piece.id.version.step);
+  if (unvouched_) steps.push_back(unvouched_->id.version.step);
   return steps;
-}
-
-std::vector<Piece> Intake::pieces() const {
-  std::vector<Piece> all = holdings_.pieces();
-  all.insert(all.end(), unvouched_.begin(), unvouched_.end());
-  return all;
 }
 
 std::vector<Cadence> Intake::cadences() const {

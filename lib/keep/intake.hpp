@@ -14,7 +14,8 @@ namespace launch::keep {
 ///
 /// A collective that is aborted on one rank can finish on another, with wrong data and no error. So
 /// a step counts only if every rank has found it sound, and only until a failure is known. Of a
-/// replicated state the first rank alone gives a piece, and the others vouch for it.
+/// replicated state the first rank alone gives a piece, and the others vouch for it. So does the
+/// first rank's next step, which it could not have finished beside a rank that had given up.
 class Intake {
  public:
   /// A place for a rank to write a piece.
@@ -31,8 +32,6 @@ class Intake {
   /// The rank has written its piece, and found the step sound.
   void take(Piece piece);
 
-  /// From now on, a replicated step counts only once `rank` has vouched for it.
-  void expect_word_of(int rank);
   void vouch(int rank, std::int64_t step);
 
   /// The rank has exited 0.
@@ -44,9 +43,8 @@ class Intake {
 
   /// The newest step that all ranks have kept, or step -1.
   const Version& reached() const { return reached_; }
+  bool has_whole_step() const { return reached_.step >= 0; }
   std::vector<Cadence> cadences() const;
-  /// Those of the holdings, and those that wait to be vouched for.
-  std::vector<Piece> pieces() const;
 
   /// Whether a rank has ended, and has left nothing newer than what is agreed.
   bool is_exhausted() const;
@@ -58,8 +56,8 @@ class Intake {
     bool waits = false;
   };
 
-  void admit_vouched();
-  bool is_vouched_for(std::int64_t step) const;
+  void admit(Piece piece);
+  void admit_if_vouched();
   std::vector<std::int64_t> steps_of(int rank) const;
 
   Holdings& holdings_;
@@ -67,11 +65,9 @@ class Intake {
   int world_size_;
   Version reached_;
   std::map<int, LastCall> last_calls_;
-  std::vector<Piece> unvouched_;
+  std::optional<Piece> unvouched_;
   std::map<int, std::int64_t> vouched_;  ///< by rank, its last step
   std::set<int> ended_;
-  /// The first rank has gone on past a step, so a rank that has not spoken by now does not keep.
-  bool knows_who_vouches_ = false;
   bool closed_ = false;
 };
 

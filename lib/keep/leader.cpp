@@ -99,10 +99,11 @@ Duration Leader::advance(const std::vector<Status>& statuses, TimePoint now) {
   give(agreement_->order());
   const Pins& pins = order_->pins;
   // The coordinator needs to know only that there is state, and which world it fits.
-  const bool is_new_kind = pins.agreed && (!before.agreed ||
-                                           before.agreed->world_size != pins.agreed->world_size);
+  const bool is_new_kind =
+      pins.agreed && (!before.agreed || before.agreed->world_size != pins.agreed->world_size);
   if (is_new_kind) cluster_.remember(pins.agreed);
-  if (pins.copied > before.copied) log::debug("step {} is copied to other nodes", pins.copied->step);
+  if (pins.copied > before.copied)
+    log::debug("step {} is copied to other nodes", pins.copied->step);
   if (pins.copying && pins.copying != before.copying) {
     log::debug("step {} is being copied", pins.copying->step);
     order_->seats = seats_;

@@ -42,6 +42,9 @@ class Leader {
   /// Returns whether that has given rise to an order.
   bool wake();
 
+  /// The search has been waiting for something that has a limit of its own.
+  void excuse(TimePoint now) { search_.excuse(now); }
+
   /// Whether the job is known to be free to use its folder, and has a world that may do.
   bool is_admitted() const { return admitted_; }
 

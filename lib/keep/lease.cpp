@@ -37,6 +37,16 @@ struct Standing {
   Holder other;
 };
 
+std::string lease_in(const std::string& folder) {
+  return folder + "/lease";
+}
+
+Holder parse_holder(const std::optional<std::string>& text) try {
+  return nlohmann::json::parse(text.value_or("")).get<Holder>();
+} catch (const nlohmann::json::exception&) {
+  return {.host = "an unknown host"};
+}
+
 /// Nothing if the holder is on another machine.
 std::optional<bool> is_alive(const Holder& holder, const Holder& own) {
   if (own.pid_space.empty() || holder.pid_space != own.pid_space) return std::nullopt;
@@ -64,7 +74,7 @@ class Lease::File {
     const auto text = os::read_file(path_);
     // A file system that caches times asks its server again at each open, as above.
     const auto times = os::file_times(path_);
-    const Holder holder = parse(text.value_or(""));
+    const Holder holder = parse_holder(text);
     if (holder.launcher == own_.launcher) return renew();
     if (!own_.job.empty() && holder.job == own_.job)
       return has_held_ ? Standing() : take_over(holder);
@@ -74,16 +84,10 @@ class Lease::File {
   }
 
   void remove() const {
-    if (parse(os::read_file(path_).value_or("")).launcher == own_.launcher) ::unlink(path_.c_str());
+    if (parse_holder(os::read_file(path_)).launcher == own_.launcher) ::unlink(path_.c_str());
   }
 
  private:
-  static Holder parse(const std::string& text) try {
-    return nlohmann::json::parse(text).get<Holder>();
-  } catch (const nlohmann::json::exception&) {
-    return {.host = "an unknown host"};
-  }
-
   bool write(const os::Fd& file) const {
     const auto replace = nlohmann::json::error_handler_t::replace;
     return os::write_all(file.get(), nlohmann::json(own_).dump(-1, ' ', false, replace)) == 0;
@@ -133,10 +137,14 @@ Lease::Lease(os::Loop& loop, const std::string& folder, const std::string& job,
              std::function<void(const Error&)> on_refused)
     : folder_(folder),
       on_refused_(std::move(on_refused)),
-      file_(std::make_shared<File>(folder + "/lease", job)),
+      file_(std::make_shared<File>(lease_in(folder), job)),
       worker_(loop),
       timer_(loop) {
   look();
+}
+
+bool Lease::is_held_by(const std::string& job, const std::string& folder) {
+  return parse_holder(os::read_file(lease_in(folder))).job == job;
 }
 
 void Lease::look() {

@@ -18,10 +18,16 @@ class Lease {
  public:
   static constexpr Duration kLength = 10s;
 
-  /// Another launcher of the same `job`, if it has one, hands the lease over without a wait. `on_refused` runs if
-  /// another job has the folder, or takes it later.
+  /// Another launcher of the same `job`, if it has one, hands the lease over without a wait.
+  /// `on_refused` runs if another job has the folder, or takes it later.
   Lease(os::Loop& loop, const std::string& folder, const std::string& job,
         std::function<void(const Error&)> on_refused);
+
+  /// Tells a node whether it shares the first node's folder. It may block for as long as the disk.
+  static bool is_held_by(const std::string& job, const std::string& folder);
+
+  /// Whether it waits for another job, which the disk is not to blame for.
+  bool is_awaited() const { return told_of_wait_ && !held_; }
 
   /// `then` also runs if the file cannot be made, since a full disk must not stop training.
   void when_held(os::Callback then);

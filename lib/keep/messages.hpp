@@ -71,7 +71,8 @@ struct Order {
   // For kTakeStock.
   bool with_disk = false;
   std::vector<Move> moves;
-  std::optional<int> leaver;  ///< this launcher cannot get the state, and the job goes on without it
+  std::optional<int>
+      leaver;  ///< this launcher cannot get the state, and the job goes on without it
 
   Beginning beginning;
 

@@ -18,6 +18,8 @@ namespace {
 namespace fact = supervise::fact;
 using supervise::Phase;
 
+// By default this is well within the time after which NCCL gives up on a rank that waits.
+constexpr int kPatiencesForFirstStep = 5;
 constexpr Duration kAnswerLimit = 30s;
 constexpr Duration kAskAgainAfter = 50ms;
 // The leader hears from all nodes at once, so one without news must not hold up the others' for
@@ -43,7 +45,10 @@ Settings read_settings(const job::JobSpec& spec, const Environment& env) {
   if (!keep.folder) return settings;
   settings.save_every = keep.every.value_or(job::KeepSpec::kDefaultEvery);
   // The file must give back what is compared with it, which JSON does only for valid text.
-  settings.own = {.name = printable(job::name_of(spec)), .keep_from = keep.from};
+  const std::string& program = spec.program.name;
+  settings.own = {.name = printable(job::name_of(spec)),
+                  .program = printable(os::exists(program) ? os::absolute_path(program) : program),
+                  .keep_from = keep.from};
   const auto command = job::shown_command(spec, env);
   for (std::size_t i = 1; i < command.size(); ++i)
     settings.own.arguments.push_back(printable(command[i]));
@@ -60,11 +65,14 @@ Node::Node(Surroundings surroundings)
       ranks_({.loop = with_.loop,
               .spec = with_.spec.keep,
               .follower = follower_,
+              .longest_wait = kPatiencesForFirstStep * settings_.patience,
               .free_memory = with_.free_memory,
               .on_first_restore = [this] { tell_story(); },
               .on_call =
                   [this] {
-                    if (leader_ && leader_->wake()) order_timer_.start(0s, [this] { give_order(); });
+                    on_change();
+                    if (leader_ && leader_->wake())
+                      order_timer_.start(0s, [this] { give_order(); });
                   },
               .on_kept =
                   [this](int rank) {
@@ -84,7 +92,8 @@ void Node::follow(supervise::EventStream& events) {
     started_[started.pid] = event.rank.value();
     if (std::ssize(started_) == with_.rank_count) ranks_.port().set_ranks(started_);
   });
-  events.on<fact::PhaseChanged>([this](const auto& changed, const auto&) { on_phase(changed.phase); });
+  events.on<fact::PhaseChanged>(
+      [this](const auto& changed, const auto&) { on_phase(changed.phase); });
   events.on<fact::Interrupted>([this](const auto&, const auto&) { on_stop(); });
   events.on<fact::RankEnded>([this](const auto& ended, const supervise::Event& event) {
     if (ended.status != 0 || follower_.intake() == nullptr) return;
@@ -93,7 +102,8 @@ void Node::follow(supervise::EventStream& events) {
     on_change();
   });
   events.on<fact::Judged>([this](const auto& judged, const auto&) { on_verdict(judged.verdict); });
-  events.on<fact::GroupEnded>([this](const auto& ended, const auto&) { end_attempt(ended.cut_off); });
+  events.on<fact::GroupEnded>(
+      [this](const auto& ended, const auto&) { end_attempt(ended.cut_off); });
 }
 
 void Node::begin_attempt(const job::Membership& membership) {
@@ -104,9 +114,10 @@ void Node::begin_attempt(const job::Membership& membership) {
   const Seat seat{os::host_name(), membership.first_rank, with_.rank_count};
   follower_.begin_attempt(membership, seat, starts_afresh(settings_, membership));
   ranks_.begin_attempt(seat);
+  if (disk_) disk_->set_job(with_.launcher.job_id());
   if (membership.launcher != 0) return;
   if (disk_) {
-    disk_->claim(with_.launcher.job_id(), [this](const Error& why) { with_.launcher.fail(why); });
+    disk_->claim([this](const Error& why) { with_.launcher.fail(why); });
     disk_->lease()->set_ending(false);
   }
   leader_ = std::make_shared<Leader>(settings_, membership, past_, with_.launcher, Clock::now());
@@ -141,18 +152,18 @@ void Node::part_with_ranks(supervise::NodeResult& result) {
   ranks_.port().close_all();
   on_admitted_ = nullptr;
   const Intake* intake = follower_.intake();
-  result.kept_a_step = intake != nullptr && intake->reached().step >= 0;
+  result.kept_a_step = intake != nullptr && intake->has_whole_step();
   if (leader_) result.set_aside = leader_->found().set_aside;
 }
 
 void Node::on_verdict(const supervise::Verdict& verdict) {
   const auto& cause = verdict.root_cause;
-  const bool had_attempt = follower_.is_in(membership_.attempt);
+  const Intake* intake = follower_.intake();
+  const bool used_state = intake != nullptr && (ranks_.has_restored() || intake->has_whole_step());
   end_attempt(cause && (cause->reason == supervise::Reason::kNodeLost ||
                         cause->reason == supervise::Reason::kLauncherError));
   succeeded_ = !cause;
-  if (cause && had_attempt && ranks_.has_restored())
-    past_.setbacks.note_failure(cause->reason, verdict.exit_code);
+  if (cause && used_state) past_.setbacks.note_failure(cause->reason, verdict.exit_code);
   if (verdict.restart && disk_)
     idle_timer_.start(verdict.delay + kSaveIfIdleFor, [this] { follower_.note_stop(); });
 }
@@ -196,6 +207,7 @@ void Node::give_order() {
   ask_all(*leader_->order(), [this, meant = std::weak_ptr(leader_)](const auto& statuses) {
     const auto leader = meant.lock();
     if (!leader) return;
+    if (disk_ && disk_->lease()->is_awaited()) leader->excuse(Clock::now());
     Duration pause = kAskAgainAfter;
     try {
       if (statuses) pause = leader->hear(*statuses, Clock::now(), wall_time());
@@ -299,7 +311,8 @@ void Node::fetch(const Seat& from, const PieceId& id, std::shared_ptr<Buffer> re
                  OnArrival done) {
   const auto arrived = [host = from.host, step = id.version.step, done](Arrival arrival) {
     if (!arrival.piece)
-      arrival.problem = sformat("step {} cannot be fetched from {}: {}", step, host, arrival.problem);
+      arrival.problem =
+          sformat("step {} cannot be fetched from {}: {}", step, host, arrival.problem);
     done(arrival);
   };
   open_peers();

@@ -105,7 +105,9 @@ void Peers::connect(const net::Endpoint& endpoint) {
   lines_.at(name).dialer.dial(endpoint, kDialLimit, [this, name](net::Dialer::Dialed dialed) {
     if (!dialed.socket) return fail_line(name, dialed.problem);
     Line& line = lines_.at(name);
-    const auto on_close = [this, name](const rpc::Closure& closure) { fail_line(name, closure.why); };
+    const auto on_close = [this, name](const rpc::Closure& closure) {
+      fail_line(name, closure.why);
+    };
     line.connection.emplace(service_, std::move(dialed.socket),
                             rpc::Connection::Options{.token = key_, .on_close = on_close});
     for (const auto& download : line.downloads) ask_size(download);

@@ -80,8 +80,10 @@ void RankPort::take_packet(Client& client, std::string_view packet) {
   constexpr std::string_view kSound = "sound ";
   const auto draft = std::exchange(client.draft, std::nullopt);
   if (packet == "done" && draft) return listener_.on_done(client.rank.value(), *draft);
+  if (packet == "unsound") return listener_.on_unsound();
   if (packet.starts_with(kSound) && client.rank)
-    return listener_.on_sound(*client.rank, parse_integer(packet.substr(kSound.size())).value_or(-1));
+    return listener_.on_sound(*client.rank,
+                              parse_integer(packet.substr(kSound.size())).value_or(-1));
   client.waiting = parse_request(packet);
   if (client.waiting) return try_to_serve(client);
   os::send_with_fds(client.socket.get(), "error launch does not know this request; upgrade it", {});

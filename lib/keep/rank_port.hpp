@@ -23,6 +23,7 @@ namespace launch::keep {
 ///                     | skip | copied-by-another | no-memory WHY | error WHY
 ///     done              (follows `room`, and gets no reply)
 ///     sound STEP        (stands for each `keep` once another rank copies, and gets no reply)
+///     unsound           (a collective has failed; it gets no reply)
 ///     restore RANK  ->  state STEP SIZE (with the memfd) | none | error WHY
 ///
 /// A script may change its RANK, so that counts only for a process that is below none of our ranks.
@@ -34,7 +35,7 @@ class RankPort {
     std::int64_t step = 0;
     std::uint64_t size = 0;
     bool replicated = false;
-    /// Of samples of a replicated state, at the first call. A rank that sends it sends `sound` too.
+    /// Of samples of a replicated state, at the first call.
     std::optional<std::int64_t> digest;
     TimePoint since = Clock::now();
   };
@@ -51,6 +52,7 @@ class RankPort {
     virtual std::optional<Reply> serve(const Request& request) = 0;
     virtual void on_done(int rank, Piece piece) = 0;
     virtual void on_sound(int rank, std::int64_t step) = 0;
+    virtual void on_unsound() = 0;
   };
 
   /// Without a socket, as in a sandbox that forbids them, `name` is empty.

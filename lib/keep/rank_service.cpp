@@ -44,7 +44,7 @@ std::optional<RankPort::Reply> RankService::serve(const RankPort::Request& reque
     reply = make_room(request, *with_.follower.intake());
   }
   if (!request.restores) with_.on_call();
-  if (!reply && !request.restores) reply = end_wait();
+  if (!reply && !request.restores) reply = end_wait(request);
   if (!reply && !wait_timer_.pending()) wait_timer_.start(kQuietWait, [this] { tell_of_wait(); });
   return reply;
 }
@@ -57,6 +57,11 @@ void RankService::on_done(int rank, Piece piece) {
 void RankService::on_sound(int rank, std::int64_t step) {
   if (Intake* intake = with_.follower.intake()) intake->vouch(rank, step);
   with_.on_kept(rank);
+}
+
+void RankService::on_unsound() {
+  with_.follower.note_failure();
+  port_.serve_waiting();
 }
 
 // Restoring.
@@ -93,10 +98,8 @@ RankPort::Reply RankService::lend(int rank, const Beginning& beginning) {
 std::optional<RankPort::Reply> RankService::make_room(const RankPort::Request& request,
                                                       Intake& intake) {
   check_sameness(request, intake);
-  if (request.replicated && request.rank != attempt_.seat.first_rank) {
-    if (request.digest) intake.expect_word_of(request.rank);
+  if (request.replicated && request.rank != attempt_.seat.first_rank)
     return {{"copied-by-another"}};
-  }
   if (intake.is_closed()) return {{"skip"}};
   if (auto refusal = refuse_size(request)) return {{"no-memory " + *refusal}};
   auto room = intake.make_room(request.rank, request.step, request.replicated,
@@ -106,14 +109,14 @@ std::optional<RankPort::Reply> RankService::make_room(const RankPort::Request& r
                     Buffer::of_at_least(request.size, std::move(room->reusable))};
   // The rank unmaps the buffers that are not named.
   std::string text = sformat("room {} {}", draft.buffer->id(), draft.buffer->capacity());
-  for (const auto& piece : intake.pieces()) {
+  for (const auto& piece : with_.follower.holdings().pieces()) {
     if (piece.id.rank == draft.id.rank) text += sformat(" {}", piece.buffer->id());
   }
   return {{text, draft.buffer, draft}};
 }
 
 // For a rank that has no room: the reply, if waiting would not help.
-std::optional<RankPort::Reply> RankService::end_wait() {
+std::optional<RankPort::Reply> RankService::end_wait(const RankPort::Request& request) {
   if (attempt_.ending) return {{"skip"}};
   const Order& order = with_.follower.standing_order();
   if (order.exhausted) {
@@ -122,6 +125,14 @@ std::optional<RankPort::Reply> RankService::end_wait() {
     return {{"skip"}};
   }
   if (!order.mismatch.empty()) throw launcher_error("{}", order.mismatch);
+  // Ranks that never keep may be waiting for this one in a collective.
+  const Beginning* beginning = with_.follower.beginning();
+  const Duration waited = Clock::now() - request.since;
+  if (beginning != nullptr && order.pins.agreed == beginning->given() &&
+      waited >= with_.longest_wait) {
+    throw launcher_error("no step has been kept by all ranks for {}; every rank must call keep()",
+                         format_duration(with_.longest_wait));
+  }
   return std::nullopt;
 }
 
@@ -143,7 +154,8 @@ std::optional<std::string> RankService::refuse_size(const RankPort::Request& req
   if (request.size <= attempt_.size_checked + attempt_.size_checked / 10) return std::nullopt;
   Follower& follower = with_.follower;
   const int states = request.replicated ? 1 : attempt_.seat.ranks;
-  const int times = follower.most_pieces(request.replicated) + 2 * follower.copies(request.replicated);
+  const int times =
+      follower.most_pieces(request.replicated) + 2 * follower.copies(request.replicated);
   const std::uint64_t needed = request.size * states * times;
   std::uint64_t room = with_.free_memory();
   for (const auto& piece : follower.holdings().pieces()) room += piece.size;
@@ -151,11 +163,11 @@ std::optional<std::string> RankService::refuse_size(const RankPort::Request& req
     attempt_.size_checked = request.size;
     return std::nullopt;
   }
-  const std::string numbers = sformat(
-      "keeping {} for {} takes up to {} times that, or {}, and {} has {} free",
-      format_bytes(request.size),
-      request.replicated ? "all ranks" : "each of " + count_of(states, "rank"), times,
-      format_bytes(needed), attempt_.seat.host, format_bytes(room));
+  const std::string numbers =
+      sformat("keeping {} for {} takes up to {} times that, or {}, and {} has {} free",
+              format_bytes(request.size),
+              request.replicated ? "all ranks" : "each of " + count_of(states, "rank"), times,
+              format_bytes(needed), attempt_.seat.host, format_bytes(room));
   if (with_.spec.copies || follower.copies(request.replicated) == 0) return numbers + "; keep less";
   follower.do_without_copies();
   auto refusal = refuse_size(request);

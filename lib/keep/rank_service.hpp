@@ -18,6 +18,7 @@ class RankService final : private RankPort::Listener {
     os::Loop& loop;
     const job::KeepSpec& spec;
     Follower& follower;
+    Duration longest_wait{};  ///< in `keep`, for the attempt's first step to become whole
     std::function<std::uint64_t()> free_memory;
     std::function<void()> on_first_restore;
     /// A rank asks to keep a step, or has kept one.
@@ -62,11 +63,12 @@ class RankService final : private RankPort::Listener {
   std::optional<RankPort::Reply> serve(const RankPort::Request& request) override;
   void on_done(int rank, Piece piece) override;
   void on_sound(int rank, std::int64_t step) override;
+  void on_unsound() override;
 
   void offer(const Beginning& beginning);
   RankPort::Reply lend(int rank, const Beginning& beginning);
   std::optional<RankPort::Reply> make_room(const RankPort::Request& request, Intake& intake);
-  std::optional<RankPort::Reply> end_wait();
+  std::optional<RankPort::Reply> end_wait(const RankPort::Request& request);
   void check_sameness(const RankPort::Request& request, Intake& intake);
   std::optional<std::string> refuse_size(const RankPort::Request& request);
   void tell_of_wait();

@@ -1,6 +1,7 @@
-// The one rule of kept state. Once a run has kept a step, `restore` gives the newest whole step that
-// has not been set aside, or it raises. It gives None only if the run has kept no step, or has set
-// all of them aside with --keep-from none. What cannot be listed, read or fetched is not absent.
+// The one rule of kept state. Once a run has kept a step, `restore` gives the newest whole step
+// that has not been set aside, or it raises. It gives None only if the run has kept no step, or has
+// set all of them aside with --keep-from none. What cannot be listed, read or fetched is not
+// absent.
 #pragma once
 
 #include <cstdint>

@@ -36,6 +36,7 @@ struct Pruning {
 struct Run {
   std::string name;
   /// The line of the job that last used the folder.
+  std::string program;
   std::vector<std::string> arguments;
   std::optional<std::int64_t> keep_from;
   std::vector<Rewind> rewinds;  ///< oldest first

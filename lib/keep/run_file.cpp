@@ -33,6 +33,7 @@ std::string format_run_file(const Run& run) {
   const bool from_none = run.keep_from == job::KeepSpec::kFromNone;
   const json file{{"version", kRunFileVersion},
                   {"name", run.name},
+                  {"program", run.program},
                   {"arguments", run.arguments},
                   {"keep_from", from_none ? json("none") : json(run.keep_from)},
                   {"rewinds", rewinds},
@@ -49,16 +50,17 @@ Run parse_run_file(std::string_view text) try {
   }
   const json& from = file.at("keep_from");
   Run run{.name = file.at("name"),
+          .program = file.at("program"),
           .arguments = file.at("arguments"),
-          .keep_from = from == "none" ? job::KeepSpec::kFromNone
-                                      : from.get<std::optional<std::int64_t>>(),
+          .keep_from =
+              from == "none" ? job::KeepSpec::kFromNone : from.get<std::optional<std::int64_t>>(),
           .generation = generation_in(file),
           .kept = version_in(file.at("kept"))};
   for (const json& one : file.at("rewinds"))
     run.rewinds.push_back({version_in(one.at("base")), generation_in(one)});
   return run;
 } catch (const json::exception&) {
-  throw launcher_error("is damaged; without it, the newest save counts, whatever was set aside");
+  throw launcher_error("is damaged (if you remove it, the newest save counts, even one set aside)");
 }
 
 }  // namespace launch::keep

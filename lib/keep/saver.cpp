@@ -24,8 +24,8 @@ void Saver::tidy(const Order& order, bool stopping) {
 }
 
 void Saver::save(const Version& version, std::function<void(bool)> done) {
-  // A node that has only the run's file to write must not hold up the save, nor make it fail.
-  if (own_part(version).empty()) std::exchange(done, [](bool /*well*/) {})(true);
+  // One file makes a replicated save whole, so the others must not hold it up, nor make it fail.
+  if (version.replicated() && !place_.is_first) std::exchange(done, [](bool /*well*/) {})(true);
   ordered_ = {version, std::move(done)};
   write_next();
 }
@@ -35,9 +35,7 @@ void Saver::save_what_is_here() {
   write_next();
 }
 
-// The first node writes a replicated state for all, unless it may be the one that was lost.
 std::vector<Piece> Saver::own_part(const Version& version) const {
-  if (version.replicated() && !place_.is_first && !place_.nodes_lost) return {};
   return holdings_.pieces_of(version, place_.nodes_lost ? nullptr : &place_.seat);
 }
 
@@ -62,7 +60,11 @@ Save Saver::what_is_here() const {
 Save Saver::make_save(std::vector<Piece> pieces) const {
   std::ranges::move(holdings_.reserve(), std::back_inserter(pieces));
   Save save{run_, std::move(pieces)};
-  if (save.run && holdings_.pins().agreed) save.run->kept = holdings_.pins().agreed;
+  // The first node may be the one that was lost.
+  save.leaves_replicated_to_first = !place_.is_first && !place_.nodes_lost;
+  const auto whole = holdings_.whole(place_.seat);
+  const auto kept = place_.is_alone && !whole.empty() ? whole.back() : holdings_.pins().agreed;
+  if (save.run && kept) save.run->kept = kept;
   if (run_ && newest_whole_ && !run_->has_set_aside(*newest_whole_))
     save.if_full = run_->pruning(*newest_whole_);
   return save;
@@ -82,7 +84,8 @@ void Saver::write_next() {
     writing_ = false;
     last_written_.clear();
     for (const auto& id : saved.written) {
-      if (ordered && id.version == ordered->version) last_written_.push_back(id);
+      if (ordered && id.version == ordered->version && !id.version.replicated())
+        last_written_.push_back(id);
     }
     if (saved.well) {
       for (const auto& id : reserve) holdings_.release(id);

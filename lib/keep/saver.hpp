@@ -14,6 +14,9 @@ struct Save {
   std::vector<Piece> pieces;
   /// What may go if the disk is full: a save that is safe matters more than a second one.
   std::optional<Pruning> if_full;
+  /// The first node writes a replicated state for all. So this node writes such pieces only if it
+  /// has a folder of its own.
+  bool leaves_replicated_to_first = false;
 };
 
 struct Saved {

@@ -7,6 +7,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "job/spec.hpp"
+#include "keep/run_file.hpp"
 
 namespace launch::keep {
 namespace {
@@ -42,6 +43,13 @@ std::vector<Version> versions_above(const std::optional<Version>& floor, const S
     if (version > floor && !run.has_set_aside(version)) found.push_back(version);
   }
   return found;
+}
+
+/// The failures may have nothing to do with the state, so going back must not come near to
+/// starting over.
+bool is_fit_for_fallback(const Restoration& older, std::int64_t newest_step) {
+  if (older.kind == Stage::kList) return true;
+  return !older.raises() && older.version && older.version->step > newest_step / 2;
 }
 
 }  // namespace
@@ -101,22 +109,21 @@ Run Search::known_run(const Stock& stock) const {
 }
 
 Restoration Search::plan(const Stock& stock, const Run& run) {
-  wish_.step.reset();
   if (keep_from_ == job::KeepSpec::kFromNone) {
     Run afresh = run;
     afresh.rewind({.generation = next_generation(stock, run, 0)});
     return plan_restoration(stock, afresh, wish_);
   }
   wish_.step = keep_from_;
-  if (!wish_.below_step) {
+  if (!crash_loop_considered_) {
     Restoration newest = plan_restoration(stock, run, wish_);
-    if (newest.kind != Stage::kGive || std::exchange(setbacks_considered_, true)) return newest;
+    if (newest.kind != Stage::kGive) return newest;
+    crash_loop_considered_ = true;
     wish_.below_step = setbacks_.consider(newest.version.value().step);
-    if (!wish_.below_step) return newest;
-    in_crash_loop_ = true;
+    in_crash_loop_ = wish_.below_step.has_value();
   }
-  Restoration older = plan_restoration(stock, run, wish_);
-  if (!older.is_final() || older.kind == Stage::kGive) return older;
+  Restoration next = plan_restoration(stock, run, wish_);
+  if (!wish_.below_step || is_fit_for_fallback(next, *wish_.below_step)) return next;
   wish_.below_step.reset();
   return plan_restoration(stock, run, wish_);
 }
@@ -128,7 +135,9 @@ bool Search::runs_out_of_time(const Restoration& next, TimePoint now) {
 
 void Search::conclude(const Restoration& last, const Stock& stock, Run run, double wall_time) {
   Beginning& beginning = result_.beginning;
-  beginning = {.generation = next_generation(stock, run, wall_time), .version = last.version, .copied = stock.copied()};
+  beginning = {.generation = next_generation(stock, run, wall_time),
+               .version = last.version,
+               .copied = stock.copied()};
   if (keep_from_ && last.kind == Stage::kNeverKept && wish_.step) {
     throw launcher_error("{}: {} has {}", keep_from_text(*keep_from_), settings_.folder.value(),
                          list_saved_steps(stock));
@@ -147,6 +156,7 @@ void Search::conclude(const Restoration& last, const Stock& stock, Run run, doub
   if (!stock.run_of_job()) {
     if (!last.raises()) tell_of_line(run);
     run.name = settings_.own.name;
+    run.program = settings_.own.program;
     run.arguments = settings_.own.arguments;
     run.keep_from = settings_.own.keep_from;
   }
@@ -166,7 +176,8 @@ void Search::give(const Restoration& last, const Stock& stock, Run& run) {
   story = sformat("the ranks resume from step {}", version.step);
   for (const auto& newer : last.passed_over) {
     // A lost node takes its newest steps along, which is the ordinary cost of that failure.
-    if (!stock.is_damaged(newer) && stock.run_of_job()) continue;
+    if (!stock.is_damaged(newer) && (stock.run_of_job() || !stock.is_known_as_kept(newer)))
+      continue;
     result_.set_aside.push_back(
         sformat("step {} was set aside: {}", newer.step, stock.describe_gap(newer)));
     story += "; " + result_.set_aside.back();
@@ -183,7 +194,7 @@ void Search::give(const Restoration& last, const Stock& stock, Run& run) {
   if (in_crash_loop_) {
     story = sformat("the job has failed again and again without getting further; {}{}", story,
                     wish_.below_step ? ", an older state, in case the newer one is the cause"
-                                     : ", since no older state is left");
+                                     : ", since no state from shortly before is left");
   }
   std::int64_t furthest = version.step;
   for (const auto& save : stock.saves()) {
@@ -210,13 +221,18 @@ void Search::apply_keep_from(const Stock& stock, Run& run) {
 void Search::tell_of_line(const Run& run) const {
   if (run.name.empty()) return;
   if (settings_.own.keep_from && !keep_from_) {
-    log::say("{} applies once, and the last job had this same line; to apply it again, first run "
-             "the job without it",
-             keep_from_text(*settings_.own.keep_from));
+    log::say(
+        "{} applies once, and the last job had this same line; to apply it again, remove {}/{}",
+        keep_from_text(*settings_.own.keep_from), settings_.folder.value(), kRunFile);
   }
+  if (run.program != settings_.own.program)
+    log::say("this run's last job ran {}, and this one {}", printable(run.program),
+             settings_.own.program);
   const std::string change = describe_change(run.arguments, settings_.own.arguments);
-  if (!change.empty() && keep_from_ != job::KeepSpec::kFromNone)
-    log::say("the arguments differ from those of this run's last job: {}", change);
+  if (change.empty()) return;
+  const bool applies_again = keep_from_ && keep_from_ == run.keep_from;
+  log::say("the arguments differ from those of this run's last job{}: {}",
+           applies_again ? ", so --keep-from applies again" : "", change);
 }
 
 std::string Search::explain_refusal(const Restoration& last, const Stock& stock,
@@ -231,19 +247,29 @@ std::string Search::explain_refusal(const Restoration& last, const Stock& stock,
   } else if (last.kind == Stage::kNotWhole) {
     cause = sformat("no whole step is left, though the run had kept {}: {}", subject,
                     stock.describe_gap(last.version.value()));
-    if (settings_.folder) ways_out.emplace_back("bring back its files");
+    if (settings_.folder) ways_out.emplace_back("bring back its files if they are elsewhere");
   } else {
     cause = "the kept state is out of reach: " + last.obstacle;
     ways_out.emplace_back("mend that and run the job again");
   }
   if (!settings_.folder)
     return cause + "; with --keep-dir, the state would outlive the job and its nodes";
+  // --keep-from would need to read the folder too.
+  if (!std::ranges::all_of(stock.unlisted(),
+                           [](const auto& one) { return one.save.has_value(); }) &&
+      last.kind == Stage::kOutOfReach)
+    return cause + "; mend that and run the job again, or give another --keep-dir";
   const auto older = std::ranges::find_if(stock.saves(), [&](const Version& save) {
     return save < last.version && save.fits(stock.world_size()) && !run.has_set_aside(save);
   });
   if (older != stock.saves().end())
     ways_out.push_back(sformat("go back with --keep-from {}", older->step));
-  return sformat("{}; {}, or start afresh with --keep-from none", cause, join(ways_out, ", "));
+  const bool is_spent = settings_.own.keep_from == job::KeepSpec::kFromNone;
+  const std::string afresh = is_spent
+                                 ? sformat("remove {}/{}, so that --keep-from none applies again",
+                                           *settings_.folder, kRunFile)
+                                 : "start afresh with --keep-from none";
+  return sformat("{}; {}, or {}", cause, join(ways_out, ", "), afresh);
 }
 
 }  // namespace launch::keep

@@ -48,6 +48,9 @@ class Search {
   /// The nodes have moved this many bytes in all.
   void note_bytes(std::uint64_t bytes, TimePoint now);
 
+  /// The wait so far does not count against the patience.
+  void excuse(TimePoint now) { last_progress_ = now; }
+
   const Result& result() const { return result_; }
 
  private:
@@ -64,7 +67,7 @@ class Search {
   Setbacks& setbacks_;
   Wish wish_;
   std::optional<std::int64_t> keep_from_;  ///< if it is still to be applied
-  bool setbacks_considered_ = false;
+  bool crash_loop_considered_ = false;
   bool in_crash_loop_ = false;
   bool with_disk_ = false;
 

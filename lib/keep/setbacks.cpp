@@ -9,8 +9,7 @@
 namespace launch::keep {
 namespace {
 
-// The failure before these was the first at that step, so this makes three.
-constexpr int kFailuresBeforeFallback = 2;
+constexpr int kFailuresBeforeFallback = 3;
 
 }  // namespace
 
@@ -22,11 +21,16 @@ void Setbacks::note_failure(supervise::Reason reason, int exit_code) {
                           [&](int signal) { return exit_code == exit_status::of_signal(signal); });
   const bool by_itself =
       reason == kException || reason == kExit || reason == kSignal || reason == kHang;
-  if (by_itself && !from_outside) ++failures_;
+  last_was_own_ = by_itself && !from_outside;
+  if (last_was_own_) ++failures_;
 }
 
 std::optional<std::int64_t> Setbacks::consider(std::int64_t newest_step) {
-  if (newest_step > furthest_) *this = Setbacks();
+  if (newest_step > furthest_) {
+    // Only the failure that has just ended an attempt came after this step.
+    failures_ = last_was_own_ ? 1 : 0;
+    last_fallback_.reset();
+  }
   furthest_ = std::max(newest_step, furthest_.value_or(newest_step));
   if (failures_ < kFailuresBeforeFallback) return std::nullopt;
   failures_ = 0;

@@ -28,6 +28,12 @@ bool holds(const Holders& holders, const PieceId& piece, int launcher) {
 Stock::Stock(const std::vector<Status>& statuses, const std::vector<int>& newcomers,
              std::optional<Version> remembered)
     : statuses_(statuses), newcomers_(newcomers.begin(), newcomers.end()) {
+  // A job that has only waited so far is still gathering its first nodes.
+  bool has_begun = false;
+  for (int launcher = 0; launcher < std::ssize(statuses); ++launcher)
+    has_begun |= !newcomers_.contains(launcher) && !statuses[launcher].reached.empty();
+  if (!has_begun) newcomers_.clear();
+
   if (remembered) versions_.insert(*remembered);
   for (int launcher = 0; launcher < std::ssize(statuses); ++launcher) {
     const Status& status = statuses[launcher];
@@ -55,6 +61,7 @@ void Stock::take_word_of(const Status& status) {
   take_later(run_on_disk_, status.listing->run);
   if (const auto& run = status.listing->run; run && run->kept) {
     versions_.insert(*run->kept);
+    last_kept_ = std::max(last_kept_, run->kept);
     owners_.insert(run->name);
   }
   for (const auto& piece : status.listing->pieces) on_disk_.insert(piece.version);
@@ -118,7 +125,8 @@ std::optional<std::vector<Move>> Stock::moves_for(const Version& version) const 
 // The fastest comes first.
 std::vector<Move> Stock::ways_to(int launcher, const PieceId& piece) const {
   std::vector<Move> ways;
-  for (const int peer : suppliers(memory_, piece, launcher)) ways.push_back({piece, launcher, peer});
+  for (const int peer : suppliers(memory_, piece, launcher))
+    ways.push_back({piece, launcher, peer});
   const bool is_in_memory = !ways.empty();
   if (holds(disk_, piece, launcher)) ways.push_back({piece, launcher});
   if (is_in_memory) return ways;

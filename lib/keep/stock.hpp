@@ -41,6 +41,10 @@ class Stock {
 
   /// For people: why the version is not whole.
   std::string describe_gap(const Version& version) const;
+  /// Not if nodes saved it at a stop without knowing whether all ranks had got that far.
+  bool is_known_as_kept(const Version& version) const {
+    return !last_kept_ || version <= last_kept_;
+  }
   bool is_damaged(const Version& version) const;
 
   /// What the disks have not shown. A disk that has yet to answer is among these.
@@ -71,6 +75,7 @@ class Stock {
   Versions on_disk_;
   Versions saves_;
   std::optional<Version> copied_;
+  std::optional<Version> last_kept_;  ///< by the folders' files
   std::optional<Run> run_of_job_;
   std::optional<Run> run_on_disk_;
   std::set<std::string> owners_;

@@ -23,7 +23,7 @@ namespace launch::keep {
 /// Far beyond any clock, and far from overflowing.
 constexpr std::int64_t kLastGeneration = 1LL << 62;
 
-/// Later ones compare greater.
+/// Later ones compare greater, by generation first. An empty optional is less than any.
 struct Version {
   /// Rises with every attempt and job. Two attempts may both reach a step, and differ in it.
   std::int64_t generation = 0;

@@ -82,9 +82,9 @@ struct GroupLeft {};
 
 using Fact =
     std::variant<fact::PhaseChanged, fact::WorldFormed, fact::RankStarted, fact::AllRanksStarted,
-                 fact::UnderWay, fact::StepKept, fact::GpuIncident, fact::RankEnded, fact::Suspended, fact::Resumed,
-                 fact::Interrupted, fact::Waiting, fact::GraceOver, fact::Stuck, fact::AttemptEnded,
-                 fact::Judged, fact::GroupEnded, fact::GroupLeft>;
+                 fact::UnderWay, fact::StepKept, fact::GpuIncident, fact::RankEnded,
+                 fact::Suspended, fact::Resumed, fact::Interrupted, fact::Waiting, fact::GraceOver,
+                 fact::Stuck, fact::AttemptEnded, fact::Judged, fact::GroupEnded, fact::GroupLeft>;
 
 struct Event {
   double time = 0;   ///< since the epoch

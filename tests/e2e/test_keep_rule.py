@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import disks
 import pytest
 import ranklaunch
-from harness import ROOT, wait_until
+from harness import LAUNCH, ROOT, wait_until
 from keeping import (
     COUNTER,
     WITH_RANKLAUNCH,
@@ -63,6 +64,26 @@ def test_no_attempt_starts_over_for_want_of_one_file(launch):
     assert "the state of rank 1 is missing" in refused(launch).err
     with pytest.raises(ranklaunch.StateUnavailable, match="not whole"):
         ranklaunch.read_kept(launch.folder / "kept")
+
+
+def test_a_save_that_lacks_a_file_is_passed_over_with_a_line(launch):
+    run_until(launch, 2)
+    run_until(launch, 4)
+    (save_of(launch, 4) / "rank-1.state").unlink()
+    with pytest.warns(UserWarning, match="step 4 lacks a file"):
+        assert ranklaunch.read_kept(launch.folder / "kept")[0] == 2
+    assert "step 4 was set aside: the state of rank 1 is missing" in run_until(launch, 2).err
+
+
+def test_failures_that_pass_do_not_take_a_run_back_to_its_start(launch):
+    train(launch, 500)
+    source = """
+        import os, ranklaunch
+        print("from", ranklaunch.restore()[0])
+        assert os.environ["TORCHELASTIC_RESTART_COUNT"] == "3", "the data is not mounted yet"
+    """
+    job = start(launch, "--keep-dir", "kept", "--max-restarts", 3, source=source).wait(0)
+    assert job.out == "from 500\n" * 4
 
 
 def test_a_folder_whose_saves_are_elsewhere_still_tells_of_them(launch):
@@ -161,7 +182,10 @@ def test_keep_from_applies_once_and_what_it_leaves_is_never_pruned(launch):
     hold_at(launch, 4)
     job = start(launch, *line, "--report", "r.json", source=source).wait(0)
     assert job.out == "from 3\n" and job.err.count("step 6 was set aside by --keep-from 3") == 2
-    assert "step 6" in json.loads((launch.folder / "r.json").read_text())["attempts"][0]["set_aside"][0]
+    assert (
+        "step 6"
+        in json.loads((launch.folder / "r.json").read_text())["attempts"][0]["set_aside"][0]
+    )
     assert ranklaunch.read_kept(launch.folder / "kept")[0] == 4
 
     for done, until in (4, 20), (20, 30), (30, 40):
@@ -185,6 +209,35 @@ def test_keep_from_none_starts_afresh_once_also_across_a_restart(launch):
     assert restored(run_until(launch, 1, "--keep-from", "none")) == 0
 
 
+def test_the_way_out_works_if_keep_from_none_is_spent(launch):
+    train(launch, 3, "-n", 2, "--keep-from", "none")
+    assert "or remove kept/run.json" in train(launch, 3, "--keep-from", "none", status=1).err
+    (launch.folder / "kept/run.json").unlink()
+    assert train(launch, 3, "--keep-from", "none").out == "from 0\n"
+
+
+def test_under_spawn_the_line_is_the_parents(launch):
+    script = launch.write("""
+        import os, ranklaunch
+        def train(index):
+            print("from", ranklaunch.restore())
+            ranklaunch.keep(1, None)
+        if __name__ == "__main__":
+            logs = [open("log") for _ in range(3) if os.path.exists("log")]
+            ranklaunch.spawn(train, keep_dir="kept", keep_from="none")
+    """)
+    env = {**WITH_RANKLAUNCH, "LAUNCH_BINARY": LAUNCH}
+
+    def run(*words):
+        return launch.start_command(sys.executable, script, *words, env=env).wait(0)
+
+    run("--lr", "$1")
+    launch.write("", "log")
+    assert run("--lr", "$1").out == "from (1, None)\n"
+    job = run("--lr", 2)
+    assert job.out == "from None\n" and "so --keep-from applies again" in job.err
+
+
 def test_a_fresh_start_holds_though_nothing_was_kept_after_it(launch):
     train(launch, 5)
     train(launch, 0, "--keep-from", "none")
@@ -206,10 +259,11 @@ def test_another_program_is_refused_and_changed_arguments_are_named(launch):
     other = launch.write("print('ran')", "other.py")
     job = launch.run("--keep-dir", "kept", other, status=125)
     assert job.out == "" and "belongs to the run job, and this is other" in job.err
-    assert launch.run("--keep-dir", "kept", "--name", "job", other).out == "ran\n"
     wrapped = ["--no-python", "env", "A=1", sys.executable, "job.py", 2, "--lr", 2]
     job = launch.run("--keep-dir", "kept", *wrapped, env=WITH_RANKLAUNCH)
-    assert job.out == "from 2\n" and "--lr 1 is now --lr 2" in job.err
+    assert job.out == "from 2\n" and re.search("--lr 1 is now .*--lr 2", job.err)
+    assert f"last job ran {launch.folder}/job.py" in job.err
+    assert launch.run("--keep-dir", "kept", "--name", "job", other).out == "ran\n"
 
 
 @pytest.mark.parametrize("name", ["kept-sharded", "kept-replicated"])
@@ -239,15 +293,18 @@ def test_a_job_on_another_machine_is_refused_and_after_its_kill_waited_for(launc
     wait_until(lambda: list(launch.folder.glob("kept/step-1_*/rank-0.state")))
     assert "is in use by another job" in start(launch, "--keep-dir", "kept").wait(125).err
     first.signal(signal.SIGKILL).wait()
-    job = run_until(launch, 1, ranks=1)
+    job = run_until(launch, 1, ranks=1, env={"LAUNCH_KEEP_TIMEOUT": 5})
     assert restored(job) == 1 and "waiting to see whether that job still runs" in job.err
+    assert "does not answer" not in job.err
 
 
 def test_two_roles_cannot_share_a_folder(launch):
     role = {"command": [str(launch.write(COUNTER))], "keep-dir": "kept"}
     roles = {"roles": {"one": role, "two": role}}
     hold_at(launch, 1)
-    job = launch.run("--config", launch.write(json.dumps(roles), "job.json"), env=WITH_RANKLAUNCH, status=125)
+    job = launch.run(
+        "--config", launch.write(json.dumps(roles), "job.json"), env=WITH_RANKLAUNCH, status=125
+    )
     assert "is in use by another job" in job.err
 
 
@@ -333,7 +390,20 @@ def test_ranks_that_keep_different_steps_get_an_error(launch):
             ranklaunch.keep(step, None)
         signal.pause()
     """
-    assert "every rank must keep the same steps" in start(launch, "-n", 2, source=source).wait(1).err
+    assert (
+        "every rank must keep the same steps" in start(launch, "-n", 2, source=source).wait(1).err
+    )
+
+
+def test_a_rank_that_keeps_alone_gets_an_error_in_the_end(launch):
+    source = """
+        import os, signal, ranklaunch
+        for step in range(9) if os.environ["RANK"] == "0" else []:
+            ranklaunch.keep(step, None)
+        signal.pause()
+    """
+    job = start(launch, "-n", 2, source=source, env={"LAUNCH_KEEP_TIMEOUT": 0.1}).wait(1)
+    assert "no step has been kept by all ranks for 500ms" in job.err
 
 
 def test_a_slow_rank_gets_a_replicated_state_that_the_first_has_gone_past(launch):
@@ -353,7 +423,9 @@ def test_a_slow_rank_gets_a_replicated_state_that_the_first_has_gone_past(launch
             time.sleep(0.01)
         raise SystemExit(not restarted)
     """
-    assert start(launch, "-n", 2, "--max-restarts", 1, source=source).wait(0).out.count("from 5") == 2
+    assert (
+        start(launch, "-n", 2, "--max-restarts", 1, source=source).wait(0).out.count("from 5") == 2
+    )
 
 
 @pytest.mark.parametrize("replicated", [False, True])
@@ -385,6 +457,8 @@ def test_a_replicated_step_does_not_count_if_another_rank_found_it_unsound(launc
         rank = os.environ["RANK"]
         _nccl.has_given_up = lambda: rank == "1" and step > 1
         for step in 1, 2:
+            while (rank, step) == ("1", 2) and not os.path.exists("0"):
+                time.sleep(0.01)
             ranklaunch.keep(step, None, replicated=True)
         open(rank, "w")
         while not (os.path.exists("0") and os.path.exists("1")):
@@ -392,6 +466,25 @@ def test_a_replicated_step_does_not_count_if_another_rank_found_it_unsound(launc
         sys.exit(1)
     """
     assert start(launch, "-n", 2, "--max-restarts", 1, source=source).wait(0).out == "from 1\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("args", "status"), [([], 1), (["--env", "TORCH_NCCL_ASYNC_ERROR_HANDLING=3"], 0)]
+)
+def test_a_torch_that_hides_aborted_collectives_is_refused(launch, args, status):
+    """That torch is a stand-in."""
+    source = """
+        import sys, types, ranklaunch
+        class ProcessGroupNCCL:
+            def _get_backend(self, device):
+                return self
+        sys.modules["torch"] = types.SimpleNamespace(device=str, Tensor=None)
+        groups = types.SimpleNamespace(_pg_map=[ProcessGroupNCCL()])
+        sys.modules["torch.distributed.distributed_c10d"] = groups
+        ranklaunch.keep(1, None)
+    """
+    job = start(launch, *args, source=source).wait(status)
+    assert ("before 2.7" in job.err) == bool(status)
 
 
 def test_a_rank_is_known_by_its_process_and_not_by_its_variable(launch):

@@ -8,6 +8,7 @@ import signal
 
 import multinode
 import pytest
+import ranklaunch
 from cgroups import entering, memory_cgroup
 from harness import require, wait_until
 from keeping import COUNTER, ENV, OPTIONS, copied_steps, counter, hold_at, saved_steps, starts
@@ -53,6 +54,31 @@ def test_once_that_wait_is_over_it_saves_and_ends_without_a_restart(nodes):
     first = counter(nodes, "1:2", "--keep-dir", "kept", conf=AT_ONCE).wait_for(WAITING)
     second = counter(nodes, "1:2", "--keep-dir", "kept", conf=AT_ONCE)
     nodes.finish(first, second.wait_for("rank 1 of 2 has 4"))
+
+
+def test_nodes_that_it_has_waited_for_supply_their_saves_under_other_ranks(nodes):
+    hold_at(nodes.launch, 1)
+    jobs = [counter(nodes, 3, "--keep-dir", "a").wait_for("coordinating")]
+    jobs += [
+        counter(nodes, 3, "--keep-dir", name, "--node-rank", at)
+        for at, name in [(1, "b"), (2, "c")]
+    ]
+    wait_until(lambda: len(list(nodes.folder.glob("[abc]/step-1_*/rank-?.state"))) == 3)
+    nodes.finish(*jobs)
+    (nodes.folder / "done").unlink()
+
+    jobs = [counter(nodes, "1:3", "--keep-dir", "a", conf=AT_ONCE).wait_for("waiting up to")]
+    for at, name in (1, "c"), (2, "b"):
+        jobs.append(counter(nodes, "1:3", "--keep-dir", name, "--node-rank", at, conf=AT_ONCE))
+    nodes.finish(*[job.wait_for("of 3 has 1") for job in jobs])
+
+
+def test_a_replicated_state_is_saved_in_each_folder(nodes):
+    hold_at(nodes.launch, 4)
+    jobs = [counter(nodes, 3, "--keep-dir", "a", words=["replicated"]).wait_for("coordinating")]
+    jobs += [counter(nodes, 3, "--keep-dir", name, words=["replicated"]) for name in "ab"]
+    nodes.finish(*[job.wait_for("kept 4.") for job in jobs])
+    assert [ranklaunch.read_kept(nodes.folder / name)[0] for name in "ab"] == [4, 4]
 
 
 def test_a_newcomer_that_would_spoil_the_fit_stays_a_spare(nodes):
@@ -160,7 +186,9 @@ def test_copies_that_do_not_fit_in_memory_are_done_without(nodes):
     with memory_cgroup(500 << 20) as group:
         where = ["--nnodes", 2, "--master-addr", "127.0.0.1", "--master-port", nodes.port]
         first = nodes.launch.start(*where, "--node-rank", 0, script, env=env)
-        second = nodes.launch.start(*where, "--node-rank", 1, script, env=env, prefix=entering(group))
+        second = nodes.launch.start(
+            *where, "--node-rank", 1, script, env=env, prefix=entering(group)
+        )
         nodes.finish(first.wait_for("kept 3."), second.wait_for("kept 3."))
     assert "kept state is not copied between nodes" in second.err and not copied_steps(first)
 
@@ -246,5 +274,7 @@ def is_running(pid):
 
 
 def newest_save(folder, files):
-    saves = [path for path in folder.glob("kept/step-*") if len(list(path.glob("*.state"))) == files]
+    saves = [
+        path for path in folder.glob("kept/step-*") if len(list(path.glob("*.state"))) == files
+    ]
     return max((int(path.name.split("_")[0][5:]) for path in saves), default=0)

@@ -54,10 +54,10 @@ void Coordinator::on(Link link, const Ready& ready) {
 void Coordinator::tell_if_spare(Link link, Node& node) {
   const bool is_full = std::ssize(seats_) >= settings_.max_nodes;
   if (!(is_full || would_growth_spoil_fit()) || std::exchange(node.was_spare, true)) return;
-  const std::string why =
-      is_full ? sformat("the job has its {}", count_of(settings_.max_nodes, "node"))
-              : sformat("the job's kept state needs just its {}",
-                        count_of(record_.kept.value().world_size, "rank"));
+  const std::string why = is_full
+                              ? sformat("the job has its {}", count_of(settings_.max_nodes, "node"))
+                              : sformat("the job's kept state needs just its {}",
+                                        count_of(record_.kept.value().world_size, "rank"));
   effects_.send(link, Notice{why + "; waiting as a spare"});
 }
 
@@ -75,13 +75,13 @@ bool Coordinator::may_wait_for_replacement() const {
          (settings_.elastic() || settings_.restarts.max_restarts > 0);
 }
 
-// With all of its nodes, a job has nobody left to wait for.
+// With all of its nodes, or with too many ranks, a job has nobody to wait for.
 bool Coordinator::lacks_fitting_world() const {
   const auto& kept = record_.kept;
   return settings_.elastic() && kept && !kept->replicated() && awaited_.empty() &&
          roster_.ready_count() >= settings_.min_nodes &&
          roster_.ready_count() < settings_.max_nodes &&
-         !kept->fits(roster_.ranks_of(roster_.line_up(kept)));
+         roster_.ranks_of(roster_.line_up(kept)) < kept->world_size;
 }
 
 void Coordinator::gather() {
@@ -168,11 +168,12 @@ std::string Coordinator::holdup() const {
   }
   if (roster_.ready_count() < settings_.min_nodes) return roster_.shortfall();
   if (lacks_fitting_world()) {
-    return sformat("the state was kept by {}, and there are {}; waiting up to {} (replace_timeout) "
-                   "for more nodes",
-                   count_of(record_.kept.value().world_size, "rank"),
-                   roster_.ranks_of(roster_.line_up(record_.kept)),
-                   format_duration(settings_.replace_timeout));
+    return sformat(
+        "the state was kept by {}, and there are {}; waiting up to {} (replace_timeout) "
+        "for more nodes",
+        count_of(record_.kept.value().world_size, "rank"),
+        roster_.ranks_of(roster_.line_up(record_.kept)),
+        format_duration(settings_.replace_timeout));
   }
   if (const auto name = lost_payload()) {
     return sformat(

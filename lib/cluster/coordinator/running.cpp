@@ -69,7 +69,8 @@ bool Coordinator::would_growth_spoil_fit() const {
 void Coordinator::on(Link link, const Kept& kept) {
   if (phase_ != Phase::kRunning || link != seats_.front().link) return;
   const int world_size = worlds_.front().world_size;
-  const bool starts_again = calls_for_other_world(settings_, record_.kept, kept.version, world_size);
+  const bool starts_again =
+      calls_for_other_world(settings_, record_.kept, kept.version, world_size);
   if (std::exchange(record_.kept, kept.version) != kept.version) save();
   if (!starts_again) return;
   interrupt({.cause = Cause::kRestartRequest,

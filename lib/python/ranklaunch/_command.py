@@ -135,4 +135,7 @@ class Command:
     def argv(self, parcel_fd: int, **plumbing: object) -> list[str]:
         flags = [flag for name, value in plumbing.items() for flag in _flags(name, value)]
         script = os.path.join(_PACKAGE, "_rank.py")
-        return [*self._words, *flags, script, str(parcel_fd), "${local_rank}"]
+        # Records and --keep-dir know a job by its arguments, so those are the parent's own.
+        flags.append(f"--env=LAUNCH_PARCEL_FD={parcel_fd}")
+        arguments = [word.replace("$", "$$") for word in sys.argv[1:]]
+        return [*self._words, *flags, script, "${local_rank}", *arguments]

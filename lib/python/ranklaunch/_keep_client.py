@@ -46,16 +46,30 @@ class Client:
                 return
             self._busy = True
             try:
-                if not (replicated and self._copied_by_another):
-                    self._copy(step, Layout(state), replicated)
-                if replicated and self._copied_by_another:
-                    self._send_if_sound(f"sound {step}")
+                self._keep(step, state, bool(replicated))
                 self._last_step = step
             finally:
                 self._busy = False
 
+    def _keep(self, step: int, state: object, replicated: bool) -> None:
+        layout = None if replicated and self._copied_by_another else Layout(state)
+        if layout:
+            self._gpus = layout.gpus()
+        # A collective that is still queued may yet be aborted.
+        for gpu in self._gpus:
+            sys.modules["torch"].cuda.current_stream(gpu).synchronize()
+        self._has_given_up = _nccl.has_given_up()
+        if self._has_given_up:
+            self._socket.send(b"unsound")
+            warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=4)
+            return
+        if layout:
+            self._copy(step, layout, replicated)
+        if replicated and self._copied_by_another:
+            self._socket.send(f"sound {step}".encode())
+
     def _copy(self, step: int, layout: Layout, replicated: bool) -> None:
-        request = f"keep {self._rank} {step} {layout.size} {int(bool(replicated))}"
+        request = f"keep {self._rank} {step} {layout.size} {int(replicated)}"
         if replicated and layout.shard_type:
             raise ValueError(
                 f"replicated=True gives every rank one rank's state, but this state has shards "
@@ -64,9 +78,8 @@ class Client:
         if replicated and not self._has_sent_digest:
             request += f" {layout.digest_of_weights()}"
         words, fds = self._ask(request)
-        self._has_sent_digest |= bool(replicated)
+        self._has_sent_digest |= replicated
         self._copied_by_another = words[0] == "copied-by-another"
-        self._gpus = layout.gpus()
         if words[0] != "room":
             return
         name, capacity, *others = words[1:]
@@ -78,18 +91,7 @@ class Client:
         if self._gpus:
             self._mappings[name].pin()
         layout.write_to(self._mappings[name].memory)
-        self._send_if_sound("done")
-
-    def _send_if_sound(self, packet: str) -> None:
-        # A collective that is still queued may yet be aborted.
-        for gpu in self._gpus:
-            sys.modules["torch"].cuda.current_stream(gpu).synchronize()
-        self._has_given_up = _nccl.has_given_up()
-        if self._has_given_up:
-            depth = 5 if packet == "done" else 4
-            warnings.warn("keep() keeps no further step: a collective has failed", stacklevel=depth)
-        else:
-            self._socket.send(packet.encode())
+        self._socket.send(b"done")
 
     def restore(self, device: Any) -> tuple[int, Any] | None:
         with self._lock:

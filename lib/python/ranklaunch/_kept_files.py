@@ -10,6 +10,7 @@ import os
 import re
 import struct
 import warnings
+from itertools import repeat
 from typing import Any, NamedTuple, Optional
 
 from ._errors import StateUnavailable
@@ -49,7 +50,7 @@ def _is_sound(path: str, step: int, rank: int) -> bool:
     info = os.stat(path)
     damage = _damage_of(os.path.abspath(path), step, rank, info.st_size, info.st_ctime_ns)
     if damage:
-        warnings.warn(f"{path} {damage}, so step {step} is passed over", stacklevel=6)
+        warnings.warn(f"{path} {damage}, so step {step} is passed over", stacklevel=5)
     return not damage
 
 
@@ -93,22 +94,29 @@ def _is_set_aside(version: _Version, rewinds: list[_Rewind]) -> bool:
 
 def _find_newest(folder: str) -> tuple[_Version, str] | None:
     kept, rewinds = _read_run(folder)
-    not_whole = [kept] if kept and not _is_set_aside(kept, rewinds) else []
     names = filter(None, map(_FOLDER.fullmatch, os.listdir(folder)))
-    saves = [(_Version(int(n[3]), int(n[1]), int(n[2] or 0)), f"{folder}/{n[0]}") for n in names]
-    for version, path in sorted(saves, reverse=True):
-        if _is_set_aside(version, rewinds) or os.path.isfile(path):
+    saves = {_Version(int(n[3]), int(n[1]), int(n[2] or 0)): f"{folder}/{n[0]}" for n in names}
+    not_whole: list[int] = []
+    incomplete: list[int] = []
+    for version in sorted({*saves, kept} if kept else saves, reverse=True):
+        path = saves.get(version)
+        if _is_set_aside(version, rewinds) or (path and os.path.isfile(path)):
             continue
-        files, ranks = set(os.listdir(path)), range(max(version.world_size, 1))
+        files, ranks = set(os.listdir(path) if path else ()), range(max(version.world_size, 1))
+        has_all = all(f"rank-{rank}.state" in files for rank in ranks)
         # All are checked, or a script that joins the shards could get them from different steps.
-        if all(f"rank-{rank}.state" in files for rank in ranks) and all(
-            _is_sound(f"{path}/rank-{rank}.state", version.step, rank) for rank in ranks
-        ):
+        paths = (f"{path}/rank-{rank}.state" for rank in ranks)
+        if path and has_all and all(map(_is_sound, paths, repeat(version.step), ranks)):
+            for step in incomplete:
+                warnings.warn(f"step {step} lacks a file, so it is passed over", stacklevel=4)
             return version, path
-        if any(name.endswith(".state") for name in files):
-            not_whole.append(version)
+        if version == kept or any(name.endswith(".state") for name in files):
+            not_whole.append(version.step)
+            # At a stop, nodes also save steps that not all ranks may have reached.
+            if not has_all and (not kept or version <= kept):
+                incomplete.append(version.step)
     if not_whole:
-        raise ValueError(f"step {max(not_whole).step} is not whole in {folder}, nor any before it")
+        raise ValueError(f"step {not_whole[0]} is not whole in {folder}, nor any before it")
     return None
 
 

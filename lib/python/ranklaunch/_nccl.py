@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
+
+_HANDLING = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
+_ABORTS = ("1", "2")
 
 
 def has_given_up() -> bool:
@@ -19,6 +23,13 @@ def has_given_up() -> bool:
 def _has_failed(group: Any) -> bool:
     try:
         backend = group._get_backend(sys.modules["torch"].device("cuda"))
-        return bool(backend.get_error().name != "SUCCESS")
     except (AttributeError, RuntimeError):
         return False  # another backend, such as gloo, whose failures raise
+    if hasattr(backend, "get_error"):
+        return bool(backend.get_error().name != "SUCCESS")
+    if type(backend).__name__ == "ProcessGroupNCCL" and os.environ.get(_HANDLING) in _ABORTS:
+        raise RuntimeError(
+            "before 2.7, torch does not tell when it has aborted a collective, so keep() could "
+            f"keep wrong weights; upgrade torch, or start launch with --env {_HANDLING}=3"
+        )
+    return False

@@ -1,4 +1,4 @@
-"""The script that the launcher runs in each rank: `_rank.py PARCEL_FD INDEX`."""
+"""The script that the launcher runs in each rank: `_rank.py INDEX`, with LAUNCH_PARCEL_FD set."""
 
 import os
 import sys
@@ -12,4 +12,4 @@ if __name__ == "__main__":
 
     from ranklaunch._process import main
 
-    sys.exit(main(int(sys.argv[1]), int(sys.argv[2])))
+    sys.exit(main(int(os.environ.pop("LAUNCH_PARCEL_FD")), int(sys.argv[1])))

@@ -16,6 +16,7 @@ using Queue = std::deque<std::function<void()>>;
 
 struct Disk {
   enum class Health { kWell, kFailing, kStalled };
+  bool is_shared = false;
   Health health = Health::kWell;
   std::map<PieceId, bool> files;  ///< whether each is sound
   std::optional<Run> run;
@@ -59,6 +60,8 @@ class Launcher final : public Folder, public Follower::Effects {
       std::erase_if(disk->run->rewinds, [](const Rewind& one) { return !one.lasting; });
     });
     for (const auto& piece : save.pieces) {
+      if (save.leaves_replicated_to_first && piece.id.version.replicated() && disk->is_shared)
+        continue;
       writes.emplace_back([this, saved, id = piece.id] {
         saved->well = saved->well && !is_failing();
         if (!saved->well) return;
@@ -72,8 +75,10 @@ class Launcher final : public Folder, public Follower::Effects {
   void prune(const Pruning& pruning) override {
     writes.emplace_back([this, pruning] {
       const auto newer = disk->files.lower_bound({pruning.before, 0});
-      if (is_failing() || newer == disk->files.end() || newer->first.version != pruning.before) return;
-      std::erase_if(disk->files, [&](const auto& file) { return pruning.covers(file.first.version); });
+      if (is_failing() || newer == disk->files.end() || newer->first.version != pruning.before)
+        return;
+      std::erase_if(disk->files,
+                    [&](const auto& file) { return pruning.covers(file.first.version); });
     });
   }
 

@@ -28,7 +28,7 @@ TEST_CASE("a newcomer is given the state, and supplies none") {
   const Version ours{1, 8, 0};
   const Version foreign{9, 9, 0};
   const std::vector<Status> statuses{
-      {.seat = {.ranks = 1}, .in_memory = {{ours}}},
+      {.seat = {.ranks = 1}, .in_memory = {{ours}}, .reached = {ours}},
       {.seat = {.first_rank = 1, .ranks = 1}, .in_memory = {{ours}, {foreign}}, .kept = foreign},
       {.seat = {.first_rank = 2, .ranks = 1}}};
   CHECK(plan_for(statuses).version == foreign);
@@ -38,24 +38,26 @@ TEST_CASE("a newcomer is given the state, and supplies none") {
 }
 
 TEST_CASE("a replicated step that another node did not finish is not given") {
-  CHECK(plan_for({{.seat = {.ranks = 1}, .in_memory = {{{1, 8}}, {{1, 9}}}, .reached = {{1, 9}}},
-                  {.seat = {.first_rank = 1, .ranks = 1}, .in_memory = {{{1, 8}}}, .reached = {{1, 8}}}})
+  CHECK(plan_for(
+            {{.seat = {.ranks = 1}, .in_memory = {{{1, 8}}, {{1, 9}}}, .reached = {{1, 9}}},
+             {.seat = {.first_rank = 1, .ranks = 1}, .in_memory = {{{1, 8}}}, .reached = {{1, 8}}}})
             .version == Version{1, 8});
 }
 
-TEST_CASE("a replicated step counts once every rank has vouched for it, and none after a failure") {
+TEST_CASE("a replicated step counts once it is vouched for or followed, and none after a failure") {
   Holdings holdings;
   Intake intake(holdings, {.ranks = 2}, 2, 1);
   const auto keep = [&](int step) { intake.take({intake.make_room(0, step, true, 9).value().id}); };
-  intake.expect_word_of(1);
   keep(1);
-  keep(2);
   CHECK(intake.reached().step == -1);
   intake.vouch(1, 1);
   CHECK(intake.reached().step == 1);
+  keep(2);
+  keep(3);
+  CHECK(intake.reached().step == 2);
   intake.close();
-  intake.vouch(1, 2);
-  CHECK(intake.reached().step == 1);
+  intake.vouch(1, 3);
+  CHECK(intake.reached().step == 2);
 }
 
 TEST_CASE("going back to a save that was set aside brings back its past, and sets the rest aside") {
@@ -90,8 +92,13 @@ TEST_CASE("only a job's own failures, without progress, lead back to an older st
   CHECK_FALSE(after(Reason::kException, 1, 9));
   CHECK(after(Reason::kSignal, 139, 9) == 9);
   setbacks.note_fallback(8);
-  CHECK_FALSE(after(Reason::kException, 1, 9));
+  for (int i = 0; i < 2; ++i) CHECK_FALSE(after(Reason::kException, 1, 9));
   CHECK(after(Reason::kException, 1, 9) == 8);
+
+  setbacks = {};
+  CHECK_FALSE(setbacks.consider(500));
+  for (int i = 0; i < 2; ++i) CHECK_FALSE(after(Reason::kException, 1, 500));
+  CHECK(after(Reason::kException, 1, 500) == 500);
 }
 
 TEST_CASE("copies go to another host, where several launchers share one") {

@@ -44,7 +44,8 @@ class Simulation final : private Leader::Cluster {
       settings_.folder = "kept";
       settings_.save_every = std::chrono::seconds(1 + below(10));
     }
-    if (disks_ == Disks::kShared) shared_disk_ = std::make_shared<fake::Disk>();
+    if (disks_ == Disks::kShared)
+      shared_disk_ = std::make_shared<fake::Disk>(fake::Disk{.is_shared = true});
     for (int count = 1 + below(3); count > 0; --count) add_node();
   }
 
@@ -133,9 +134,7 @@ class Simulation final : private Leader::Cluster {
     }
   }
 
-  bool is_anything_broken() const {
-    return fetch_failures_ > 0 || is_a_disk_broken();
-  }
+  bool is_anything_broken() const { return fetch_failures_ > 0 || is_a_disk_broken(); }
 
   bool is_a_disk_broken() const {
     return std::ranges::any_of(nodes_, [](const Node& node) {
@@ -188,7 +187,8 @@ class Simulation final : private Leader::Cluster {
     for (auto& node : nodes_) {
       fake::Launcher& launcher = *node.launcher;
       if (is_orderly) launcher.save(launcher.follower.saver()->what_is_here(), [](const Saved&) {});
-      for (int left = is_orderly ? kEnough : below(6); left > 0; --left) serve(launcher.writes, node);
+      for (int left = is_orderly ? kEnough : below(6); left > 0; --left)
+        serve(launcher.writes, node);
     }
     if (!all_is_saved || (promised_ && !is_whole(*promised_, false))) promised_.reset();
     if (all_is_saved && newest_of_attempt_ && !has_damage(*newest_of_attempt_))
@@ -221,7 +221,8 @@ class Simulation final : private Leader::Cluster {
   void choose_line() {
     const auto& run = nodes_[0].launcher->disk->run;
     const bool is_recorded = run && run->keep_from == settings_.own.keep_from &&
-                             run->arguments == settings_.own.arguments && (run->kept || has_any_files());
+                             run->arguments == settings_.own.arguments &&
+                             (run->kept || has_any_files());
     // A job that was killed before it had written its choice leaves the next one to make it.
     if (settings_.own.keep_from && !is_recorded) {
       kept_ = before_rewind_;
@@ -301,8 +302,8 @@ class Simulation final : private Leader::Cluster {
     const int rank = node.seat.first_rank + local_rank;
     const std::int64_t step = node.steps[local_rank] + 1;
     const int most = node.follower().most_pieces(replicated_);
-    for (int other = 1; replicated_ && other < ranks_; ++other)
-      intake.expect_word_of(node.seat.first_rank + other);
+    // As with collectives, the first rank begins no step before the others have finished the last.
+    if (replicated_ && local_rank == 0 && std::ranges::min(node.steps) < step - 1) return;
     if (replicated_ && local_rank > 0) {
       intake.vouch(rank, step);
     } else if (const auto draft = node.writing.extract(rank)) {
@@ -414,7 +415,8 @@ class Simulation final : private Leader::Cluster {
       const bool in_memory = with_memory && std::ranges::any_of(nodes_, [&](const Node& node) {
                                return node.follower().holdings().find({version, rank}) != nullptr;
                              });
-      if (!in_memory && !has_file(version, [&](int its, bool sound) { return its == rank && sound; }))
+      if (!in_memory &&
+          !has_file(version, [&](int its, bool sound) { return its == rank && sound; }))
         return false;
     }
     return true;
@@ -470,17 +472,17 @@ class Simulation final : private Leader::Cluster {
 
   // No write or removal ever leaves the disks with less than they had.
   void check_disks() {
-    const auto newest = std::ranges::find_if(kept_.rbegin(), kept_.rend(), [this](const auto& one) {
-      return is_whole(one, false);
-    });
+    const auto newest = std::ranges::find_if(
+        kept_.rbegin(), kept_.rend(), [this](const auto& one) { return is_whole(one, false); });
     const auto safest = newest != kept_.rend() ? std::optional(*newest) : std::nullopt;
-    const bool is_unnoticed = std::ranges::any_of(kept_, [this](const Version& one) {
-      return one > safest_save_ && has_damage(one);
-    });
-    if (!is_unnoticed && safest < safest_save_) FAIL("lost " + name_of(safest_save_) + "\n" + story_);
+    const bool is_unnoticed = std::ranges::any_of(
+        kept_, [this](const Version& one) { return one > safest_save_ && has_damage(one); });
+    if (!is_unnoticed && safest < safest_save_)
+      FAIL("lost " + name_of(safest_save_) + "\n" + story_);
     safest_save_ = safest;
     const Run run = shared_disk_ ? shared_disk_->run.value_or(Run()) : Run();
-    if (run.keep_from != settings_.own.keep_from || run.arguments != settings_.own.arguments) return;
+    if (run.keep_from != settings_.own.keep_from || run.arguments != settings_.own.arguments)
+      return;
     for (const auto& [id, sound] : run.rewinds.empty() ? Files() : spared_)
       REQUIRE(shared_disk_->files.contains(id));
   }
@@ -516,8 +518,8 @@ class Simulation final : private Leader::Cluster {
   std::optional<Version> newest_of_attempt_;
   std::optional<Version> copied_;
   std::optional<Version> safest_save_;
-  Files spared_;  ///< what was on the disk at the last --keep-from
-  bool may_have_outrun_ = false;    ///< a lost node may not have kept what the others had
+  Files spared_;                  ///< what was on the disk at the last --keep-from
+  bool may_have_outrun_ = false;  ///< a lost node may not have kept what the others had
   bool must_rewind_ = false;
 };
 
