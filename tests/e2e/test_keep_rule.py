@@ -1,4 +1,4 @@
-"""A run that has kept a step gets its newest whole one, or an error. It never starts over unasked."""
+"""A run that has kept a step gets its newest whole one or an error, and never starts over."""
 
 import json
 import os
@@ -436,7 +436,9 @@ def test_no_step_counts_once_a_failure_is_known(launch, replicated):
             sys.exit(print("from", kept[0]))
         ranklaunch.keep(1, None, {replicated})
         if os.environ["RANK"] == "0":
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit(ranklaunch.keep(2, None, {replicated})))
+            def keep_and_exit(*_):
+                sys.exit(ranklaunch.keep(2, None, {replicated}))
+            signal.signal(signal.SIGTERM, keep_and_exit)
             open("ready", "w")
             signal.pause()
         ranklaunch.keep(2, None, {replicated})
