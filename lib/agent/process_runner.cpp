@@ -9,6 +9,7 @@
 #include "base/invariant.hpp"
 #include "base/path.hpp"
 #include "cluster/cluster.hpp"
+#include "os/files.hpp"
 #include "os/procfs.hpp"
 
 namespace launch::agent {
@@ -18,6 +19,13 @@ namespace {
 constexpr Duration kStandByAfterMeeting = 1s;
 constexpr Duration kStandByAtLatest = 20s;
 constexpr Duration kSpareAfter = 3s;
+
+// A script or a program with arguments may be a wrapper, and the hook keeps forks safe there too.
+bool may_start_python(const Setup& setup) {
+  const job::Command& command = setup.command;
+  return command.is_python() || file_name(command.path).starts_with("python") ||
+         !setup.spec.program.args.empty() || os::read_file(command.path, 2) == "#!";
+}
 
 }  // namespace
 
@@ -34,9 +42,7 @@ ProcessRunner::ProcessRunner(Surroundings surroundings, const Setup& setup, keep
           },
           [this](const Error& error) { listener_->on_error(error); }) {
   const job::SupervisionSpec& spec = setup.spec.supervision;
-  const bool is_python =
-      setup.command.is_python() || file_name(setup.command.path).starts_with("python");
-  if (setup.spec.standby || (spec.inspect && (is_python || spec.hang_timeout)))
+  if (setup.spec.standby || (spec.inspect && (spec.hang_timeout || may_start_python(setup))))
     hook_.emplace(with_.run_folder, setup.spec);
   if (setup.spec.standby)
     standby_.emplace(Standby::Surroundings{setup, with_.loop, with_.reaper, with_.relay,

@@ -66,9 +66,13 @@ std::vector<std::vector<std::string>> commands_in(std::string_view line) {
     const char letter = line[i];
     if (letter == '\\' && quote != '\'' && i + 1 < line.size()) {
       if (line[++i] != '\n') word += line[i];
-    } else if (quote != 0 && letter != quote) {
+      continue;
+    }
+    if (quote != 0 && letter != quote) {
       word += letter;
-    } else if (letter == '\'' || letter == '"' || letter == '`') {
+      continue;
+    }
+    if (letter == '\'' || letter == '"' || letter == '`') {
       quote = quote == 0 ? letter : '\0';
     } else if (letter == '(' && word.ends_with('$')) {
       i = std::min(line.find(')', i), line.size());

@@ -224,8 +224,11 @@ void write_piece(const std::string& folder, const Piece& piece, const Meter& met
 void write_run(const std::string& folder, const Run& run) {
   const std::string path = sformat("{}/{}", folder, kRunFile);
   // A node that joins later may have a folder of its own, which nobody has checked.
-  if (const Run owner = read_run(path).value_or(Run()); owner.kept && owner.name != run.name)
+  const Run owner = read_run(path).value_or(Run());
+  if (owner.kept && owner.name != run.name)
     throw launcher_error("it belongs to the run {}", printable(owner.name));
+  // A job that was suspended for longer than its lease must not undo what the next one has written.
+  if (owner.kept && owner.generation > run.generation) return;
   const std::string text = format_run_file(run);
   if (os::read_file(path) != text) write_durably(path, [&](int fd) { put(fd, text); });
 }

@@ -96,10 +96,7 @@ void Node::follow(supervise::EventStream& events) {
       [this](const auto& changed, const auto&) { on_phase(changed.phase); });
   events.on<fact::Interrupted>([this](const auto&, const auto&) { on_stop(); });
   events.on<fact::RankEnded>([this](const auto& ended, const supervise::Event& event) {
-    if (ended.status != 0 || follower_.intake() == nullptr) return;
-    ranks_.port().take_last_words();
-    follower_.intake()->end_rank(event.rank.value());
-    on_change();
+    on_rank_ended(event.rank.value(), ended.status);
   });
   events.on<fact::Judged>([this](const auto& judged, const auto&) { on_verdict(judged.verdict); });
   events.on<fact::GroupEnded>(
@@ -109,7 +106,7 @@ void Node::follow(supervise::EventStream& events) {
 void Node::begin_attempt(const job::Membership& membership) {
   end_attempt(false);
   membership_ = membership;
-  failing_ = false;
+  failing_ = stopping_ = false;
   if (peers_ && peers_->key() != with_.launcher.key()) peers_.reset();
   const Seat seat{os::host_name(), membership.first_rank, with_.rank_count};
   follower_.begin_attempt(membership, seat, starts_afresh(settings_, membership));
@@ -129,19 +126,30 @@ void Node::when_admitted(os::Callback start) {
   on_admitted_ = std::move(start);
 }
 
+void Node::on_rank_ended(int rank, int status) {
+  ranks_.port().take_last_words();
+  // During a stop ranks end with any status, while others may still be keeping their last step.
+  if (status != 0 && !stopping_) on_failure();
+  if (status == 0 && follower_.intake() != nullptr) follower_.intake()->end_rank(rank);
+  on_change();
+}
+
 void Node::on_phase(Phase phase) {
   if (phase != Phase::kFailing && phase != Phase::kStopping) return;
-  if (phase == Phase::kFailing) {
-    ranks_.port().take_last_words();
-    follower_.note_failure();
-    failing_ = true;
-  }
-  // A restart would only be slowed by a save, and the end of a job saves anyway.
+  if (phase == Phase::kFailing) on_failure();
+  // After a failure a save would only slow the restart, and the end of a job saves anyway.
   if (!failing_) on_stop();
   ranks_.stop_waiting();
 }
 
+void Node::on_failure() {
+  failing_ = true;
+  ranks_.port().take_last_words();
+  follower_.note_failure();
+}
+
 void Node::on_stop() {
+  stopping_ = true;
   ranks_.port().take_last_words();
   follower_.note_stop();
   if (disk_ && disk_->lease() != nullptr) disk_->lease()->set_ending(true);

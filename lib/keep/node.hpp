@@ -83,7 +83,9 @@ class Node final : private Follower::Effects {
 
   // The group's events.
   void begin_attempt(const job::Membership& membership);
+  void on_rank_ended(int rank, int status);
   void on_phase(supervise::Phase phase);
+  void on_failure();
   void on_stop();
   void on_verdict(const supervise::Verdict& verdict);
   void end_attempt(bool nodes_lost);
@@ -125,6 +127,7 @@ class Node final : private Follower::Effects {
   job::Membership membership_;
   std::map<pid_t, int> started_;
   bool failing_ = false;
+  bool stopping_ = false;
   bool succeeded_ = false;
 };
 

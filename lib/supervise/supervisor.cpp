@@ -367,7 +367,7 @@ void Supervisor::enter(State state, std::optional<Duration> limit) {
 
 void Supervisor::explain(Duration delay, action::SayWaiting what) {
   explain_at_ = after(delay);
-  explanation_ = what;
+  explanation_ = std::move(what);
 }
 
 void Supervisor::explain_grace_once_ranks_are_gone() {

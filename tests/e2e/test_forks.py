@@ -23,6 +23,11 @@ def test_a_child_can_use_openmp_after_its_parent_has(launch):
     assert launch.run("--threads", 2, launch.write(POOL)).out.count("(2000000.0, 3)") == 3
 
 
+def test_so_can_one_behind_a_shell_script(launch):
+    wrapper = launch.write(f'#!/bin/sh\nexec "$PYTHON_EXEC" {launch.write(POOL)}', "run.sh")
+    assert launch.run("--threads", 2, wrapper).out.count("(2000000.0, 3)") == 3
+
+
 # Unguarded, about one worker in twenty deadlocks here on Python 3.11.
 AFTER_A_COLLECTIVE = """
     from torch.utils.data import DataLoader

@@ -86,7 +86,7 @@ std::optional<std::string> Roster::sign_of_another_job(const Hello& hello) const
   const auto runs_the_same = [&](const auto& entry) {
     return entry.second.hello.signature.command == its.command;
   };
-  const std::string differs =
+  std::string differs =
       sformat("{} has another command or folder than the job that meets here", hello.host);
   // An endpoint is one job's own, and its nodes may run different programs. But a spare exits with
   // the job's status, which would tell a second job that it had run.

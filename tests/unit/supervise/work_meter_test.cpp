@@ -33,12 +33,13 @@ TEST_CASE("what a helper did before the wait, or before the window, is no work")
 }
 
 TEST_CASE("the pollers of many ranks do not add up") {
-  CHECK(!watch(300, [](std::uint64_t t) {
-           Readings all;
-           for (int pid = 1; pid <= 8; ++pid)
-             all.push_back({.pid = pid, .cpu_seconds = t * 0.02, .bytes = t * 300});
-           return all;
-         }).any(Work::kAwake));
+  const auto eight_pollers = [](std::uint64_t t) {
+    Readings all;
+    for (int pid = 1; pid <= 8; ++pid)
+      all.push_back({.pid = pid, .cpu_seconds = t * 0.02, .bytes = t * 300});
+    return all;
+  };
+  CHECK(!watch(300, eight_pollers).any(Work::kAwake));
 }
 
 TEST_CASE("a helper computes if it uses a CPU, or waits for one") {
