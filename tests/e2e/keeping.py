@@ -81,3 +81,18 @@ def counter(nodes, nnodes, *args, words=(), env=ENV, **options):
     script = nodes.folder / "job.py"
     program = [script if script.exists() else nodes.launch.write(COUNTER), *words]
     return nodes.c10d(nnodes, *OPTIONS, *args, program=program, env=env, **options)
+
+
+# Keeps each step up to its first argument, and ends.
+TO_STEP = """
+    import sys, ranklaunch
+    done, _ = ranklaunch.restore() or (0, None)
+    print("from", done)
+    for step in range(done + 1, int(sys.argv[1]) + 1):
+        ranklaunch.keep(step, sys.argv)
+"""
+
+
+def train(launch, step, *args, words=(), status=0, **options):
+    args = ["--keep-dir", "kept", *args]
+    return start(launch, *args, source=TO_STEP, words=[step, *words], **options).wait(status)
