@@ -274,7 +274,10 @@ def is_running(pid):
 
 
 def newest_save(folder, files):
-    saves = [
-        path for path in folder.glob("kept/step-*") if len(list(path.glob("*.state"))) == files
+    """Its step. An attempt that was given up may have saved a later one, which does not count."""
+    whole = [
+        re.fullmatch(r"step-(\d+)_.*_(\d+)", path.name)
+        for path in folder.glob("kept/step-*")
+        if len(list(path.glob("*.state"))) == files
     ]
-    return max((int(path.name.split("_")[0][5:]) for path in saves), default=0)
+    return max(((int(name[2]), int(name[1])) for name in whole), default=(0, 0))[1]
